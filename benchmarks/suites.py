@@ -1,0 +1,38 @@
+"""The networks that the benchmarks run."""
+
+from typing import NamedTuple
+
+
+class Export(NamedTuple):
+    library: str
+    architecture: str
+    shape: tuple[int, ...] = (1, 3, 224, 224)
+    pretrained: bool = False
+
+
+CLASSIC = {
+    "resnet18": Export("timm", "resnet18.a1_in1k", pretrained=True),
+    "resnet50": Export("timm", "resnet50.a1_in1k", pretrained=True),
+    "mobilenetv1": Export("timm", "mobilenetv1_100"),
+    "mobilenetv2": Export("timm", "mobilenetv2_100.ra_in1k", pretrained=True),
+    "mobilenetv3_small": Export("timm", "mobilenetv3_small_100"),
+    "efficientnet_b0": Export("timm", "efficientnet_b0"),
+    "squeezenet1_1": Export("torchvision", "squeezenet1_1"),
+    "shufflenetv2": Export("torchvision", "shufflenet_v2_x1_0"),
+}
+
+# Timed only to report: no schedule is tuned on these.
+HELD_OUT = {
+    "resnet34_160": Export("timm", "resnet34", (1, 3, 160, 160)),
+    "resnet18_batch4": Export("timm", "resnet18", (4, 3, 128, 128)),
+    "resnext26": Export("timm", "resnext26ts", (1, 3, 192, 192)),
+    "regnety_004": Export("timm", "regnety_004"),
+    "densenet121": Export("timm", "densenet121"),
+    "mnasnet_256": Export("timm", "mnasnet_100", (1, 3, 256, 256)),
+    "mobilenetv3_large_odd": Export("timm", "mobilenetv3_large_100", (1, 3, 199, 301)),
+    "efficientnet_lite0_batch2": Export("timm", "efficientnet_lite0", (2, 3, 192, 192)),
+    "lcnet_100": Export("timm", "lcnet_100"),
+    "ghostnet_100": Export("timm", "ghostnet_100"),
+    "convnext_atto": Export("timm", "convnext_atto"),
+    "vit_tiny": Export("timm", "vit_tiny_patch16_224"),
+}

@@ -1,0 +1,36 @@
+"""netkiln compiles neural networks ahead of time into one small native library.
+
+Names are imported on first use, so that `nk.load` needs only NumPy.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from netkiln.errors import BuildError as BuildError
+from netkiln.errors import ModelFileError as ModelFileError
+from netkiln.errors import NetkilnError as NetkilnError
+from netkiln.errors import RunError as RunError
+from netkiln.errors import ScheduleError as ScheduleError
+from netkiln.errors import ShapeError as ShapeError
+
+if TYPE_CHECKING:
+    from netkiln.compiler import compile as compile
+    from netkiln.dsl import *  # noqa: F403
+    from netkiln.dsl.importers import read as read
+    from netkiln.targets.model import Model as Model
+    from netkiln.targets.model import load as load
+else:
+    _HOMES = {"compile": "compiler", "read": "dsl.importers", "load": "targets.model", "Model": "targets.model"}
+
+    def _dsl_names() -> dict[str, object]:
+        return {name: value for name, value in vars(import_module("netkiln.dsl")).items() if callable(value)}
+
+    def __getattr__(name: str) -> object:
+        if name in _HOMES:
+            return getattr(import_module(f"netkiln.{_HOMES[name]}"), name)
+        if not name.startswith("_") and name in _dsl_names():
+            return _dsl_names()[name]
+        raise AttributeError(f"module 'netkiln' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted([*globals(), *_HOMES, *_dsl_names()])

@@ -1,0 +1,1 @@
+"""One layer, or one family of layers, per module."""

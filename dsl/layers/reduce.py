@@ -1,0 +1,123 @@
+"""The family of layers that gather statistics along some axes, and the plain reductions."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import halide as hl
+
+from netkiln.dsl.layer import Coordinates, Definition, Index, Layer, Source
+from netkiln.dsl.layers.views import reshape
+from netkiln.dsl.network import explained
+from netkiln.dsl.tensor import Tensor
+from netkiln.dsl.types import DType, TensorType, highest, literal, lowest
+from netkiln.errors import ShapeError
+
+Axes = int | Sequence[int] | None
+
+#: How each kind of fold starts, and how it takes in one more value.
+FOLDS: dict[str, tuple[Callable[[DType], hl.Expr], Callable[[hl.Expr, hl.Expr], hl.Expr]]] = {
+    "sum": (lambda dtype: literal(0, dtype), lambda total, value: total + value),
+    "prod": (lambda dtype: literal(1, dtype), lambda total, value: total * value),
+    "max": (lowest, hl.max),
+    "min": (highest, hl.min),
+}
+
+
+@dataclass(frozen=True)
+class AlongAxes(Layer):
+    """A layer whose steps are folds along `axes`, made by `fold`, or plain Funcs over all or the other axes.
+
+    Schedules rely on that form to vectorise it, whichever axis is contiguous.
+    """
+
+    axes: tuple[int, ...]
+
+    def kept(self, at: Coordinates) -> Coordinates:
+        """The coordinates that a statistic depends on."""
+        return tuple(variable for axis, variable in enumerate(at) if axis not in self.axes)
+
+    def count(self, x: Source | TensorType) -> int:
+        return math.prod(x.shape[axis] for axis in self.axes)
+
+    def fold(self, kind: str, at: Coordinates, x: Source, term: Callable[[Index], hl.Expr] | None = None) -> hl.Func:
+        """A Func over `kept(at)` that folds `term(index)`, or `x` itself, along the axes."""
+        domain = hl.RDom([(0, x.shape[axis]) for axis in self.axes])
+        index = [domain[self.axes.index(axis)] if axis in self.axes else at[axis] for axis in range(len(at))]
+        start, combine = FOLDS[kind]
+        total = hl.Func(kind)
+        total[self.kept(at)] = start(x.dtype)
+        total[self.kept(at)] = combine(total[self.kept(at)], term(index) if term else x[index])
+        return total
+
+
+@dataclass(frozen=True)
+class Reduce(AlongAxes):
+    """Leaves each reduced axis with extent 1."""
+
+    statistic: str
+
+    @property
+    def kind(self) -> str:
+        return f"reduce_{self.statistic}"
+
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType(tuple(1 if axis in self.axes else extent for axis, extent in enumerate(x.shape)), x.dtype)
+
+    def operations(self, output: TensorType, x: TensorType) -> int:
+        return x.size
+
+    def define(self, at: Coordinates, x: Source) -> Definition:
+        total = self.fold("sum" if self.statistic == "mean" else self.statistic, at, x)
+        value = total[self.kept(at)]
+        if self.statistic == "mean":
+            count = literal(self.count(x), x.dtype)
+            value = value / count if x.dtype.kind == "f" else hl.div_round_to_zero(value, count)
+        return Definition(value, (total,))
+
+
+def resolve_axes(x: Tensor, axes: Axes) -> tuple[int, ...]:
+    """`axes` counted from the front, in order. None means all."""
+    given = range(x.rank) if axes is None else axes if isinstance(axes, Sequence) else [axes]
+    resolved = sorted(map(x.type.axis, given))
+    if len(set(resolved)) < len(resolved):
+        raise ShapeError(f"axes {axes} name an axis of {x.shape} twice")
+    return tuple(resolved)
+
+
+def reduced(
+    make: Callable[[tuple[int, ...]], Layer], x: Tensor, axes: Axes, keepdims: bool, name: str | None
+) -> Tensor:
+    """Applies a layer that leaves its axes with extent 1, and drops those unless `keepdims`."""
+    with explained("reduction", name):
+        resolved = resolve_axes(x, axes)
+    if not resolved:  # a fold needs an axis, so it gets one of extent 1
+        return reduced(make, x[None], 0, False, name)
+    if keepdims:
+        return make(resolved)(x, name=name)
+    return reshape(make(resolved)(x), [n for axis, n in enumerate(x.shape) if axis not in resolved], name=name)
+
+
+def reduce_sum(x: Tensor, axes: Axes = None, *, keepdims: bool = False, name: str | None = None) -> Tensor:
+    """The sum along `axes`, all by default."""
+    return reduced(lambda axes: Reduce(axes, "sum"), x, axes, keepdims, name)
+
+
+def reduce_mean(x: Tensor, axes: Axes = None, *, keepdims: bool = False, name: str | None = None) -> Tensor:
+    """The mean along `axes`, all by default."""
+    return reduced(lambda axes: Reduce(axes, "mean"), x, axes, keepdims, name)
+
+
+def reduce_prod(x: Tensor, axes: Axes = None, *, keepdims: bool = False, name: str | None = None) -> Tensor:
+    """The product along `axes`, all by default."""
+    return reduced(lambda axes: Reduce(axes, "prod"), x, axes, keepdims, name)
+
+
+def reduce_max(x: Tensor, axes: Axes = None, *, keepdims: bool = False, name: str | None = None) -> Tensor:
+    """The largest value along `axes`, all by default."""
+    return reduced(lambda axes: Reduce(axes, "max"), x, axes, keepdims, name)
+
+
+def reduce_min(x: Tensor, axes: Axes = None, *, keepdims: bool = False, name: str | None = None) -> Tensor:
+    """The smallest value along `axes`, all by default."""
+    return reduced(lambda axes: Reduce(axes, "min"), x, axes, keepdims, name)

@@ -1,0 +1,1 @@
+"""How it is computed: fusion, layout, schedules and their cost."""

@@ -1,0 +1,1 @@
+"""Where it runs: target descriptions, the memory plan, C glue, linking and loading."""
