@@ -1,5 +1,6 @@
 """What is computed: networks, layers, rewrites and importers. Every name here is also `netkiln.NAME`."""
 
+from netkiln.dsl.detection import *  # noqa: F403
 from netkiln.dsl.layer import Definition, Layer, Source
 from netkiln.dsl.layers.activations import (
     clip,

@@ -1,0 +1,64 @@
+"""Compiles kernels in parallel processes, since Halide holds the GIL."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from concurrent.futures import as_completed
+
+import halide as hl
+import loky
+from rich.console import Console
+from rich.progress import track
+
+from netkiln import cache
+from netkiln.errors import BuildError
+from netkiln.schedules.assembly import CompiledKernel
+from netkiln.schedules.kernel import Kernel, ObjectCode
+from netkiln.targets.glue import HALIDE_PREFIX
+
+#: Starting the workers takes about as long as compiling this many kernels.
+_FEW = 4
+
+
+def compile_kernels(names: Mapping[Kernel, str]) -> dict[Kernel, CompiledKernel]:
+    """Object code for each kernel, from the cache where possible. `names` are for messages."""
+    # Nothing short of compiling a user's layer tells whether it changed, so those are never cached.
+    keys = {kernel: cache.kernel_key(kernel) if kernel.is_builtin else f"custom{i}" for i, kernel in enumerate(names)}
+    symbols = {kernel: f"{HALIDE_PREFIX}kernel_{key}" for kernel, key in keys.items()}
+    objects = {kernel: code for kernel, key in keys.items() if kernel.is_builtin and (code := cache.fetch(key))}
+    missing = {kernel: (symbols[kernel], name) for kernel, name in names.items() if kernel not in objects}
+    console = Console(stderr=True)
+    is_quiet = not missing or not (console.is_jupyter or sys.stderr.isatty())
+    for kernel, code in track(
+        _compile_all(missing), "Compiling kernels", len(missing), console=console, transient=True, disable=is_quiet
+    ):
+        objects[kernel] = code
+        if kernel.is_builtin:
+            cache.store(keys[kernel], code)
+    return {kernel: CompiledKernel(symbols[kernel], objects[kernel]) for kernel in names}
+
+
+def _compile_all(jobs: Mapping[Kernel, tuple[str, str]]) -> Iterator[tuple[Kernel, ObjectCode]]:
+    is_worth_it = len(jobs) > _FEW and loky.cpu_count() > 1
+    # A user's layer may hold anything, so it stays in this process.
+    futures = {
+        loky.get_reusable_executor().submit(_compile, kernel, *job): kernel
+        for kernel, job in jobs.items()
+        if is_worth_it and kernel.is_builtin
+    }
+    try:
+        for kernel in jobs.keys() - futures.values():
+            yield kernel, _compile(kernel, *jobs[kernel])
+        for future in as_completed(futures):
+            yield futures[future], future.result()
+    except loky.BrokenProcessPool as error:
+        raise BuildError("a process died while compiling kernels; it may have run out of memory") from error
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def _compile(kernel: Kernel, symbol: str, name: str) -> ObjectCode:
+    try:
+        return kernel.compile(symbol)
+    except hl.HalideError as error:
+        raise BuildError(f"Halide cannot compile {name!r}: {str(error).strip()}") from None

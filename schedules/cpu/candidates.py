@@ -1,0 +1,124 @@
+"""The tilings worth considering for a stage, best first by the cost model."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from itertools import product
+
+from netkiln.dsl.cook_toom import POINTS, is_available
+from netkiln.dsl.layers.conv import Conv
+from netkiln.dsl.layers.reduce import AlongAxes
+from netkiln.dsl.types import FLOAT32
+from netkiln.schedules.cpu.cost import FLOAT, Machine, Product, product_of, stage_cycles, winograd_product
+from netkiln.schedules.cpu.folds import SHORT_FOLD
+from netkiln.schedules.cpu.loops import ceil_div
+from netkiln.schedules.cpu.tiled import pixel_axes
+from netkiln.schedules.layout import vector_width
+from netkiln.schedules.records import Tiling, Winograd
+from netkiln.schedules.spec import StageSpec
+from netkiln.targets.description import Cpu
+
+_MOST_VECTORS = 8
+_MOST_ROWS = 4
+#: Below this many multiply-adds for each output, transforms cost more than they save.
+_LEAST_WINOGRAD_DEPTH = 48
+
+
+@lru_cache(maxsize=1024)
+def ranked_tilings(spec: StageSpec, machine: Machine) -> list[tuple[float, Tiling]]:
+    """Tilings with their cycles, for a stage that has a channel axis."""
+    tilings = [*_direct_tilings(spec, machine.cpu), *_winograd_tilings(spec, machine)]
+    return sorted(((stage_cycles(spec, tiling, machine), tiling) for tiling in tilings), key=lambda pair: pair[0])
+
+
+def _sizes(extent: int, most: int) -> list[int]:
+    """For each number of tiles that covers `extent`, the smallest tile that does."""
+    return sorted({ceil_div(extent, ceil_div(extent, size)) for size in range(1, min(extent, most) + 1)})
+
+
+def _register_tiles(block: Product, axis: int, lanes: int, cpu: Cpu, spare: int = 1) -> Iterator[Tiling]:
+    """Tiles whose sums fit the registers, beside a row of weights and `spare` more."""
+    for vectors in _sizes(ceil_div(block.channels, lanes), _MOST_VECTORS):
+        pixels = (cpu.registers - spare) // vectors - 1
+        for rows in _sizes(block.rows, min(pixels, _MOST_ROWS)):
+            for columns in _sizes(block.columns, pixels // rows)[-4:]:
+                yield Tiling(axis, lanes, vectors, columns, rows)
+
+
+def _direct_tilings(spec: StageSpec, cpu: Cpu) -> Iterator[Tiling]:
+    axis, block = spec.channel_axis, product_of(spec)
+    assert axis is not None
+    lanes = vector_width(block.channels, cpu.lanes(max(spec.output.type.dtype.itemsize, FLOAT)))
+    if isinstance(spec.anchor, Conv) and spec.anchor.groups > 1 and not spec.is_channelwise:
+        lanes = math.gcd(lanes, block.channels // spec.anchor.groups)  # a vector stays within one group
+    spare = cpu.registers // 3 if spec.is_channelwise else 1
+    for tiling in _register_tiles(block, axis, lanes, cpu, spare):
+        if tiling.rows == 1 or not any(span.before or span.after for span in spec.window[:-1]):
+            yield tiling
+            yield replace(tiling, outer="channels")
+
+
+def allows_winograd(spec: StageSpec) -> bool:
+    is_plain = isinstance(spec.anchor, Conv) and spec.anchor.groups == 1 and len(spec.window) == 2
+    return (
+        is_plain
+        and spec.packs_weights
+        and spec.nodes[0].type.dtype == FLOAT32
+        and all(s.dilation == 1 for s in spec.window)
+    )
+
+
+def _winograd_tilings(spec: StageSpec, machine: Machine) -> Iterator[Tiling]:
+    if not allows_winograd(spec) or product_of(spec).depth < _LEAST_WINOGRAD_DEPTH:
+        return
+    _, channels, rows, columns = spec.shape
+    lanes = vector_width(channels, machine.cpu.lanes())
+    heights, widths = (
+        [size for size in _sizes(extent, max(POINTS) - 1) if is_available(size, span.taps, span.stride)]
+        for extent, span in zip((rows, columns), spec.window, strict=True)
+    )
+    for height, width in product(heights[1:], widths):
+        grid_rows, grid_columns = ceil_div(rows, height), ceil_div(columns, width)
+        acrosses = {ceil_div(grid_columns, ceil_div(grid_columns, size)) for size in (7, 14, 28, 56)}
+        downs = {ceil_div(grid_rows, ceil_div(grid_rows, size)) for size in (1, 2, 4, 8, 16)}
+        for down, across in product(sorted(downs), sorted(acrosses)):
+            block = winograd_product(spec, height, width, down, across)
+            for tiling in _best_register_tiles(block, lanes, machine):
+                yield replace(tiling, winograd=Winograd(height, width, down, across))
+
+
+@lru_cache(maxsize=4096)
+def _best_register_tiles(block: Product, lanes: int, machine: Machine) -> list[Tiling]:
+    """The best tile of each of the three best widths."""
+    tiles = sorted(_register_tiles(block, 1, lanes, machine.cpu), key=lambda tiling: block.cycles(tiling, machine, 0))
+    by_width = {tiling.vectors: tiling for tiling in reversed(tiles)}
+    return [tiling for tiling in tiles if by_width[tiling.vectors] is tiling][:3]
+
+
+def generic_tiling(spec: StageSpec, cpu: Cpu) -> Tiling:
+    """For a stage with no channel axis: vectors along the innermost axis that is long enough to fill them."""
+    is_fold = isinstance(spec.anchor, AlongAxes)
+    walked = spec.operands[0] if is_fold else spec.output
+    shape, order, native = walked.type.shape, walked.layout.order, cpu.lanes()
+    if not order:
+        return Tiling()
+    axis, inside = order[0], 1
+    for inner, outer in zip(order, order[1:], strict=False):
+        inside *= shape[inner]
+        if inside >= min(native // 2, SHORT_FOLD) or inner != order[0]:
+            break
+        axis = outer if shape[outer] > shape[inner] else inner
+    lanes = min(native, 1 << (shape[axis].bit_length() - 1))
+    if is_fold:
+        return Tiling(
+            axis,
+            lanes,
+            max(
+                count for count in (1, 2, 4) if count == 1 or (axis == order[0] and shape[axis] % (count * lanes) == 0)
+            ),
+        )
+    columns = shape[order[0]] if axis != order[0] else 1
+    if spec.output.type.size > shape[axis] and pixel_axes(spec, axis)[0] != order[0]:
+        columns = 1
+    return Tiling(axis, lanes, columns=columns)

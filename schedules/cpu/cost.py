@@ -1,0 +1,175 @@
+"""The cost model: about how many cycles a schedule takes on one core, from the CPU's facts alone."""
+
+import math
+from dataclasses import dataclass
+
+from netkiln.dsl.cook_toom import fast_filter
+from netkiln.dsl.layers.conv import Conv
+from netkiln.schedules.cpu.loops import ceil_div
+from netkiln.schedules.cpu.tiled import pixel_axes
+from netkiln.schedules.records import Tiling
+from netkiln.schedules.spec import StageSpec
+from netkiln.targets.arena import round_up
+from netkiln.targets.description import Cpu
+
+FLOAT = 4
+#: The share of a cache that one stream of data can count on.
+USABLE = 0.7
+#: Cycles to enter a tile's reduction and leave it, beyond the work done there.
+_TILE_OVERHEAD = 14
+_LOOP_OVERHEAD = 2
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A CPU, and how fast the weights of the network at hand reach it."""
+
+    cpu: Cpu
+    weight_bytes_per_cycle: float
+
+    @staticmethod
+    def running(cpu: Cpu, weight_bytes: int) -> "Machine":
+        return Machine(cpu, cpu.l3_bytes_per_cycle if weight_bytes < cpu.l3_bytes else cpu.memory_bytes_per_cycle)
+
+    def reread(self, size: float) -> float:
+        """Cycles per byte, to read `size` bytes again and again."""
+        if size <= self.cpu.l1_bytes * USABLE:
+            return 0
+        spilled = min(max(size / self.cpu.l2_bytes - USABLE, 0) / USABLE, 1)
+        return (1 - spilled) / self.cpu.l2_bytes_per_cycle + spilled / self.cpu.l3_bytes_per_cycle
+
+
+@dataclass(frozen=True)
+class Product:
+    """A block of matrix product: `channels` outputs at `columns` x `rows` pixels, each a sum of `depth` terms."""
+
+    channels: int
+    columns: int
+    rows: int
+    depth: int
+    #: The extent of the innermost loop over the terms.
+    run: int
+    #: Operations on each result after its sum.
+    finish: float = 1
+
+    def passes(self, tiling: Tiling) -> int:
+        return ceil_div(self.columns, tiling.columns) * ceil_div(self.rows, tiling.rows)
+
+    def panels(self, tiling: Tiling) -> int:
+        return ceil_div(self.channels, tiling.width)
+
+    def cycles(self, tiling: Tiling, machine: Machine, weights_reread: float, shares_pixels: bool = True) -> float:
+        """`weights_reread` is how many bytes of weights come between two reads of the same one."""
+        cpu, pixels = machine.cpu, tiling.columns * tiling.rows
+        sums, loads = pixels * tiling.vectors, tiling.vectors + pixels * (1 if shares_pixels else tiling.vectors)
+        fetch = tiling.width * FLOAT * machine.reread(weights_reread)
+        step = _overlapped(sums / cpu.multiply_adds, loads / cpu.loads, fetch, cpu.multiply_add_latency)
+        tile = self.depth * (step + _LOOP_OVERHEAD / self.run) + sums * self.finish + _TILE_OVERHEAD
+        return self.passes(tiling) * self.panels(tiling) * tile
+
+
+def _overlapped(*cycles: float) -> float:
+    """Limits that hold at once. The result is near the largest, and higher when another comes close to it."""
+    return float(sum(value**4 for value in cycles) ** 0.25)
+
+
+def product_of(spec: StageSpec) -> Product:
+    axis = spec.channel_axis
+    assert axis is not None
+    extents = [*(spec.shape[other] for other in pixel_axes(spec, axis)), 1, 1]
+    depth = max(spec.anchor.operations(spec.output.type, *spec.anchor_inputs) // 2 // spec.output.type.size, 1)
+    run = spec.anchor_inputs[1].shape[1] if isinstance(spec.anchor, Conv) and not spec.is_channelwise else depth
+    return Product(spec.shape[axis], extents[0], extents[1], depth, run, 1 + (len(spec.nodes) - 1) / 2)
+
+
+def stage_cycles(spec: StageSpec, tiling: Tiling, machine: Machine) -> float:
+    """Of a stage that is a kernel by itself, and has a channel axis."""
+    if tiling.winograd:
+        return _winograd_cycles(spec, tiling, machine)
+    if spec.is_channelwise:
+        return _channelwise_cycles(spec, tiling, machine)
+    product = product_of(spec)
+    images = spec.output.type.size // (product.channels * product.columns * product.rows)
+    panels, passes = product.panels(tiling), product.passes(tiling) * images
+    panel = product.depth * tiling.width * FLOAT
+    image = spec.operands[0].type.nbytes
+    groups = spec.anchor.groups if isinstance(spec.anchor, Conv) else 1
+    shares_pixels = groups == 1 or product.channels // groups % tiling.width == 0
+    compute = images * product.cycles(
+        tiling, machine, panel * (panels if tiling.outer == "pixels" else 1), shares_pixels
+    )
+    # Only the first pass over a panel overlaps with fetching it.
+    stall = max(panel * panels / machine.weight_bytes_per_cycle - compute / passes, 0)
+    # Walking the image once per panel rereads the input, and writes the output in pieces that prefetchers miss.
+    rewalk = (panels - 1) * image / groups * machine.reread(image) / 4 + spec.output.type.nbytes * machine.reread(
+        spec.output.type.nbytes
+    ) / tiling.vectors
+    return compute + stall + (rewalk if tiling.outer == "channels" and panels > 1 else 0)
+
+
+def _channelwise_cycles(spec: StageSpec, tiling: Tiling, machine: Machine) -> float:
+    cpu, product, across = machine.cpu, product_of(spec), spec.window[-1]
+    tap_rows = math.prod(span.taps for span in spec.window[:-1])
+    pixels = tiling.columns * tiling.rows
+    distinct = min((tiling.columns - 1) * across.stride + across.reach, tiling.columns * across.taps) * tiling.rows
+    loads = tiling.vectors * (distinct + across.taps * isinstance(spec.anchor, Conv))
+    step = _overlapped(
+        pixels * tiling.vectors * across.taps / cpu.multiply_adds,
+        loads / cpu.loads,
+        across.taps * cpu.multiply_add_latency / 2,
+    )
+    tile = tap_rows * (step + _LOOP_OVERHEAD) + pixels * tiling.vectors * product.finish + _TILE_OVERHEAD / 2
+    images = spec.output.type.size // (product.channels * product.columns * product.rows)
+    image = spec.operands[0].type.nbytes
+    rewalk = image * machine.reread(image) if tiling.outer == "channels" else 0
+    return images * product.passes(tiling) * product.panels(tiling) * tile + rewalk
+
+
+def winograd_product(spec: StageSpec, height: int, width: int, down: int, across: int) -> Product:
+    """The product that one plane of one block makes."""
+    rows, columns = (
+        fast_filter(m, span.taps, span.stride) for m, span in zip((height, width), spec.window, strict=True)
+    )
+    depth = spec.anchor_inputs[0].shape[1]
+    return Product(spec.shape[1], across, down, depth * rows.depth * columns.depth, depth)
+
+
+def _winograd_cycles(spec: StageSpec, tiling: Tiling, machine: Machine) -> float:
+    tiles, cpu = tiling.winograd, machine.cpu
+    assert tiles
+    (images, channels, height, width), (_, depth, _, input_width) = spec.shape, spec.anchor_inputs[0].shape
+    rows, columns = (
+        fast_filter(m, s.taps, s.stride) for m, s in zip((tiles.height, tiles.width), spec.window, strict=True)
+    )
+    product = winograd_product(spec, tiles.height, tiles.width, tiles.down, tiles.across)
+    planes, panels, count = rows.planes * columns.planes, product.panels(tiling), tiles.down * tiles.across
+    bands = images * ceil_div(height, tiles.height * tiles.down)
+    blocks = bands * ceil_div(width, tiles.width * tiles.across)
+
+    terms = len(rows.inputs) * (len(columns.inputs) if tiles.width > 1 else spec.window[1].stride)
+    lifted = count * terms * depth * FLOAT
+    products = count * planes * tiling.width * FLOAT
+    weights = planes * panels * product.depth * tiling.width * FLOAT
+    multiply = planes * product.cycles(tiling, machine, product.depth * tiling.width * FLOAT * 2)
+    first_pass = multiply / product.passes(tiling)
+    resident = weights + lifted + products
+    cold = max(weights / machine.weight_bytes_per_cycle - first_pass, 0)
+    warm = max(weights * machine.reread(resident) - first_pass * 0.7, 0)
+
+    is_planar = tiles.width == 1 and not spec.operands[0].layout.is_contiguous(1)
+    vectors_in = depth / cpu.lanes() if is_planar else ceil_div(depth, cpu.lanes())
+    lift = (
+        (blocks * count if tiles.width > 1 else bands * tiles.down * input_width / spec.window[1].stride)
+        * terms
+        * vectors_in
+    )
+    lift *= (
+        1 + rows.planes / 5 + (columns.planes / 5 if tiles.width > 1 else 0) + cpu.vector_bytes * machine.reread(lifted)
+    )
+    if not is_planar and not spec.operands[0].layout.is_contiguous(1):
+        lift *= cpu.lanes() / 2
+    lower = blocks * count * planes * round_up(channels, tiling.width) / tiling.lanes
+    lower *= 1 + (0.5 if tiles.width > 1 else 0) + cpu.vector_bytes * machine.reread(products) * 1.5
+    reread = blocks * panels * lifted * max(machine.reread(resident) - 1 / cpu.l2_bytes_per_cycle, 0) / 2
+    finish = spec.output.type.size / tiling.lanes * product_of(spec).finish
+    return blocks * multiply + cold + (blocks - 1) * warm + lift + lower + reread + finish

@@ -1,0 +1,85 @@
+"""The register-tiled schedule: convolution, pooling and matrix products, and any layer with no schedule of its own.
+
+for each tile (pixels, then panels of channels, or the reverse):
+    for each term of the reduction, if there is one:
+        sums[rows][columns][vectors] += ...         unrolled, in registers
+    result[rows][columns][vectors] = the elementwise layers after it
+"""
+
+from collections.abc import Sequence
+
+import halide as hl
+
+from netkiln.dsl.layers.window import Window
+from netkiln.schedules.cpu.loops import GUARD, SHIFT, Loop, ceil_div, in_registers, in_vectors, unrolled
+from netkiln.schedules.layout import row_major
+from netkiln.schedules.pipeline import StageFuncs
+from netkiln.schedules.records import Tiling
+from netkiln.schedules.spec import StageSpec
+
+_MOST_UNROLLED_TAPS = 7
+
+
+def pixel_axes(spec: StageSpec, vector_axis: int) -> list[int]:
+    """The axes of more than one element besides the vector's, innermost first."""
+    order = spec.output.layout.order if spec.channel_axis is None else row_major(len(spec.shape))
+    return [axis for axis in order if axis != vector_axis and spec.shape[axis] > 1]
+
+
+def schedule_tiles(
+    stage: StageFuncs,
+    tiling: Tiling,
+    extents: Sequence[int],
+    outer: Sequence[hl.Var] = (),
+    tail: hl.TailStrategy = GUARD,
+) -> list[Loop]:
+    """Tiles a block of `extents` inside the loops `outer`. Returns the loops over tiles, innermost first."""
+    func, at, spec = stage.result, stage.result.args(), stage.spec
+    if not at:
+        for step in stage.steps:
+            step.compute_root()
+        return []
+    outside = {variable.name() for variable in outer}
+    pixels = [Loop(at[axis], extents[axis]) for axis in pixel_axes(spec, tiling.axis) if at[axis].name() not in outside]
+    tile = in_vectors(func, at[tiling.axis], tiling, SHIFT if spec.channel_axis is None else tail)
+    inner, loops = unrolled(func, pixels, tiling)
+    panels = Loop(at[tiling.axis], ceil_div(extents[tiling.axis], tiling.width))
+    loops = [panels, *loops] if tiling.outer == "pixels" else [*loops, panels]
+    used = {loop.variable.name() for loop in loops} | outside
+    single = [variable for variable in at if variable.name() not in used]
+    func.reorder(*[*tile, *inner, *single, *(loop.variable for loop in loops), *outer])
+
+    accumulates = _is_accumulator(stage)
+    for step in stage.steps:
+        step.compute_at(func, loops[0].variable) if accumulates else step.compute_root()
+    if accumulates:
+        sums = stage.steps[0]
+        tile = in_registers(sums, at[tiling.axis], [loop.variable for loop in pixels[:2]], tiling)
+        if spec.channel_axis is not None:
+            order_reduction(sums, tile, spec.window, spec.is_channelwise)
+        else:
+            sums.update().reorder(*[*tile, *sums.rvars(0)])
+    if spec.channel_axis is not None:  # the tests that would be peeled off are few and well predicted
+        func.never_partition_all()
+    return loops
+
+
+def _is_accumulator(stage: StageFuncs) -> bool:
+    """Whether the only step is one reduction for each element of the result."""
+    if len(stage.steps) != 1 or stage.steps[0].num_update_definitions() != 1:
+        return False
+    wanted = [repr(hl.Expr(variable)) for variable in stage.result.args()]
+    return list(map(repr, stage.steps[0].update_args(0))) == wanted
+
+
+def order_reduction(sums: hl.Func, tile: list[hl.Var], window: Window, is_channelwise: bool = False) -> None:
+    """Runs the reduction's last axis innermost, which is the order that weights are packed in.
+
+    With the window's columns unrolled, it is known at compile time that all but the outer taps miss the padding.
+    """
+    terms = sums.rvars(0)[::-1]
+    if window:
+        across, tap = window[-1], terms[len(terms) - len(window)]
+        if across.taps <= _MOST_UNROLLED_TAPS and (is_channelwise or across.before or across.after):
+            sums.update().unroll(tap)
+    sums.update().reorder(*[*tile, *terms])

@@ -1,0 +1,104 @@
+"""The schedule for Winograd convolution.
+
+for each block of tiles:
+    transform the block's input
+    for each panel of output channels:
+        for each plane: one register-tiled matrix product
+        transform the products back, and apply the elementwise layers after it
+"""
+
+import halide as hl
+
+from netkiln.dsl.layers.winograd import c, n, plane_x, plane_y, tile_x, tile_y
+from netkiln.schedules.cpu.loops import (
+    GUARD,
+    ROUND_UP,
+    SHIFT,
+    Loop,
+    ceil_div,
+    column,
+    in_parallel,
+    in_registers,
+    in_vectors,
+    lane,
+    row,
+    unrolled,
+    vector,
+)
+from netkiln.schedules.cpu.tiled import order_reduction
+from netkiln.schedules.layout import vector_width
+from netkiln.schedules.pipeline import StageFuncs
+from netkiln.schedules.records import Tiling
+from netkiln.targets.arena import round_up
+
+block_x, block_y = hl.Var("block_x"), hl.Var("block_y")
+
+
+def schedule_winograd(stage: StageFuncs, tiling: Tiling, parallel: bool, lanes: int) -> None:
+    tiles, func = tiling.winograd, stage.result
+    assert tiles
+    *_, lifted, sums, products, lowered = stage.steps
+    batch, channel, y, x = func.args()
+    images, channels, height, width = stage.extents
+
+    func.split(y, y, row, tiles.height, GUARD).split(y, block_y, y, tiles.down, SHIFT)
+    func.split(x, x, column, tiles.width, GUARD).split(x, block_x, x, tiles.across, SHIFT)
+    func.split(channel, channel, vector, tiling.width, GUARD).split(vector, vector, lane, tiling.lanes)
+    func.reorder(lane, column, row, vector, x, y, channel, block_x, block_y, batch).never_partition_all()
+    func.vectorize(lane).unroll(column).unroll(row)
+    lowered.compute_at(func, vector).bound_extent(c, tiling.lanes).bound_extent(plane_y, tiles.height)
+    lowered.bound_extent(tile_x, 1).bound_extent(tile_y, 1).vectorize(c).unroll(plane_x).unroll(plane_y)
+
+    blocks = [
+        Loop(block_x, ceil_div(width, tiles.width * tiles.across)),
+        Loop(block_y, ceil_div(height, tiles.height * tiles.down)),
+        Loop(batch, images),
+    ]
+    panels = Loop(channel, ceil_div(channels, tiling.width))
+    # Rows alone are transformed a whole row of blocks at a time, since neighbouring blocks overlap.
+    shared = blocks if tiles.width > 1 else blocks[1:]
+    splits_panels = parallel and shares_panels(shared[0].trips * blocks[1].trips ** (tiles.width > 1) * images)
+    if splits_panels:
+        in_parallel(func, [panels] if tiles.width > 1 else [panels, blocks[0]])
+    elif parallel:
+        in_parallel(func, shared)
+
+    products.compute_at(func, channel).bound_extent(c, tiling.width)
+    products.bound_extent(tile_x, tiles.across).bound_extent(tile_y, tiles.down).bound_storage(tile_x, tiles.across | 1)
+    tile = in_vectors(products, c, tiling, ROUND_UP)
+    inner, _ = unrolled(products, [Loop(tile_x, tiles.across), Loop(tile_y, tiles.down)], tiling)
+    products.reorder(*[*tile, *inner, c, tile_x, tile_y, plane_x, plane_y, n]).never_partition_all()
+    sums.compute_at(products, c)
+    order_reduction(
+        sums, in_registers(sums, c, [tile_x, tile_y], tiling), stage.spec.window if tiles.width == 1 else ()
+    )
+
+    lifted.compute_at(func, shared[0].variable).bound_extent(tile_y, tiles.down).never_partition_all()
+    _transform_input(stage, tiling, lanes)
+    if splits_panels:
+        in_parallel(lifted, [Loop(tile_x, tiles.across), Loop(tile_y, tiles.down)][tiles.width == 1 :])
+
+
+def shares_panels(blocks: int) -> bool:
+    """With this few blocks, threads share each one's panels instead of taking blocks of their own."""
+    return blocks < 4
+
+
+def _transform_input(stage: StageFuncs, tiling: Tiling, lanes: int) -> None:
+    assert tiling.winograd
+    image, lifted = stage.spec.operands[0], stage.steps[-4]
+    depth, width = image.type.shape[1], image.type.shape[3]
+    planes = [plane_y] if tiling.winograd.width == 1 else [plane_x, plane_y]
+    for plane in planes:
+        lifted.unroll(plane)
+    if tiling.winograd.width == 1 and not image.layout.is_contiguous(1):  # a planar image, as first layers have
+        lifted.bound(tile_x, 0, width).split(tile_x, tile_x, lane, min(lanes, width), SHIFT).vectorize(lane)
+        lifted.reorder(lane, plane_y, tile_x, c, tile_y).reorder_storage(tile_x, c, plane_y, tile_y, n)
+        return
+    count = min(vector_width(depth, lanes), depth)
+    lifted.split(c, c, lane, count, SHIFT).vectorize(lane).reorder(*[lane, *planes, c, tile_x, tile_y])
+    # An odd number of vectors in a row keeps the planes from sharing cache sets.
+    lifted.bound_storage(c, round_up(depth, count) // count * count + (count if depth % (8 * lanes) == 0 else 0))
+    if tiling.winograd.width > 1:
+        lifted.bound_extent(tile_x, tiling.winograd.across)
+        stage.steps[0].compute_at(lifted, c).vectorize(c).unroll(plane_x).unroll(plane_y).reorder(c, plane_y, plane_x)

@@ -1,0 +1,83 @@
+"""One fused group as one Halide pipeline, and its object code."""
+
+import math
+import re
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import halide as hl
+
+from netkiln.schedules.cpu.chain import schedule_chain
+from netkiln.schedules.gpu.generic import schedule_on_gpu
+from netkiln.schedules.packing import scheduled
+from netkiln.schedules.pipeline import define_chain
+from netkiln.schedules.records import GroupSchedule
+from netkiln.schedules.spec import StageSpec
+from netkiln.targets.arena import round_up
+from netkiln.targets.description import Target
+
+#: The runtime's header before each allocation, its rounding, and what Halide adds for over-reads.
+_ALLOCATION_OVERHEAD = 512
+_STACK_LIMIT = 16 * 1024
+
+
+class ObjectCode(NamedTuple):
+    code: bytes
+    scratch_bytes: int
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """All that decides a kernel's code. Its arguments: the thread count, each stage's operands, the output."""
+
+    stages: tuple[StageSpec, ...]
+    schedule: GroupSchedule
+    target: Target
+
+    @property
+    def scheduled_stages(self) -> list[StageSpec]:
+        return [scheduled(spec, tiling) for spec, tiling in zip(self.stages, self.schedule.stages, strict=True)]
+
+    @property
+    def is_builtin(self) -> bool:
+        return all(node.layer.is_builtin for spec in self.stages for node in spec.nodes)
+
+    def lower(self, symbol: str) -> hl.Module:
+        stages, operands = define_chain(self.scheduled_stages, self.schedule.stages)
+        threads = hl.Param(hl.Int(32), "threads")
+        features = ["no_runtime", "no_bounds_query", "user_context"]
+        if self.target.gpu:
+            schedule_on_gpu(stages[0], self.target.gpu)
+        else:
+            schedule_chain(stages, self.schedule, threads, self.target.cpu)
+            features.append("no_asserts")
+        if any(node.layer.strict_float for spec in self.stages for node in spec.nodes):
+            features.append("strict_float")
+        target = hl.Target("-".join([self.target.halide, *features]))
+        return stages[-1].result.compile_to_module([threads, *operands], symbol, target)
+
+    def compile(self, symbol: str) -> ObjectCode:
+        with tempfile.TemporaryDirectory() as folder:
+            code, statement = Path(folder, "kernel.o"), Path(folder, "kernel.stmt")
+            self.lower(symbol).compile({hl.OutputFileType.object: str(code), hl.OutputFileType.stmt: str(statement)})
+            return ObjectCode(code.read_bytes(), _scratch_bytes(statement.read_text()))
+
+
+def _scratch_bytes(statement: str) -> int:
+    """What the allocations of constant size ask of `halide_malloc`, were they all alive at once."""
+    total = 0
+    for bits, extents, place in re.findall(r"allocate \S+\[[a-z]+(\d+)((?: \* \d+)*)\]( in \w+)?", statement):
+        size = max(int(bits) // 8, 1) * math.prod(map(int, re.findall(r"\d+", extents)))
+        if place == " in Heap" or (not place and size > _STACK_LIMIT - _ALLOCATION_OVERHEAD):
+            total += round_up(size, _ALLOCATION_OVERHEAD) + _ALLOCATION_OVERHEAD
+    return total
+
+
+def gpu_runtime(target: Target) -> bytes:
+    """Halide's own runtime, which drives the device."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "runtime.o")
+        hl.compile_standalone_runtime(str(path), hl.Target(target.halide))
+        return path.read_bytes()

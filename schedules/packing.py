@@ -1,0 +1,55 @@
+"""Constants, rearranged at compile time into the order in which a kernel reads them."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from netkiln.dsl.layers.winograd import WinogradConv
+from netkiln.dsl.types import Array, TensorType
+from netkiln.schedules.families import WEIGHTS
+from netkiln.schedules.layout import Layout
+from netkiln.schedules.records import Tiling
+from netkiln.schedules.spec import Operand, StageSpec
+from netkiln.targets.arena import round_up
+
+
+def scheduled(spec: StageSpec, tiling: Tiling) -> StageSpec:
+    """The stage with the algorithm that `tiling` chooses, and its weights in panels as wide as the tile."""
+    if not spec.packs_weights:
+        return spec
+    weights, nodes = spec.operands[WEIGHTS].type, spec.nodes
+    if tiling.winograd:
+        layer = WinogradConv(spec.window, (tiling.winograd.height, tiling.winograd.width))
+        weights = TensorType((*weights.shape[:2], *(len(part.weights) for part in layer.filters)), weights.dtype)
+        nodes = (replace(nodes[0], layer=layer), *nodes[1:])
+    operands = list(spec.operands)
+    operands[WEIGHTS] = Operand(weights, _in_panels(weights, tiling.width), True)
+    return replace(spec, operands=tuple(operands), nodes=nodes)
+
+
+def _in_panels(weights: TensorType, panel: int) -> Layout:
+    """Memory order: panel, taps, input channel, output channel within the panel."""
+    outputs, depth, *taps = weights.shape
+    tap_strides = [panel * depth * math.prod(taps[axis + 1 :]) for axis in range(len(taps))]
+    strides = (panel * depth * math.prod(taps), panel, *tap_strides)
+    return Layout(strides, (round_up(outputs, panel), depth, *taps), panel=panel)
+
+
+def pack(values: Array, spec: StageSpec, position: int) -> Array:
+    """The memory image of a constant operand of a scheduled stage."""
+    layout = spec.operands[position].layout
+    if not layout.panel:
+        image = np.zeros(layout.span, values.dtype)
+        as_strided(image, values.shape, [stride * values.itemsize for stride in layout.strides])[...] = values
+        return image
+    if missing := layout.room[0] - len(values):
+        values = np.concatenate([values, np.zeros((missing, *values.shape[1:]), values.dtype)])
+    panels = values.reshape(len(values) // layout.panel, layout.panel, values.shape[1], -1).transpose(0, 3, 2, 1)
+    image = np.array(panels, order="C").reshape(*panels.shape[:2], -1)
+    if image.dtype == np.float32:  # some CPUs take a hundred cycles over each subnormal
+        image[abs(image) < np.finfo(np.float32).tiny] = 0
+    if isinstance(spec.anchor, WinogradConv):
+        image = spec.anchor.weight_transform().astype(values.dtype) @ image
+    return image.reshape(-1)

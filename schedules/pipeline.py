@@ -1,0 +1,94 @@
+"""Builds the Halide Funcs of one kernel, with every extent and stride a constant."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import halide as hl
+
+from netkiln.dsl.layer import Index, Source, coordinates, instantiate
+from netkiln.dsl.layers.conv import Conv
+from netkiln.dsl.layers.elementwise import Elementwise
+from netkiln.dsl.types import HALIDE_TYPES, Shape
+from netkiln.schedules.families import vector_reads
+from netkiln.schedules.records import Tiling
+from netkiln.schedules.spec import Operand, StageSpec
+from netkiln.targets.arena import round_up
+
+
+@dataclass(frozen=True)
+class StageFuncs:
+    """A stage's result, and the steps of its anchor. `extents` is what the result is computed over."""
+
+    spec: StageSpec
+    result: hl.Func
+    steps: tuple[hl.Func, ...]
+    extents: Shape
+
+
+def define_chain(specs: Sequence[StageSpec], tilings: Sequence[Tiling]) -> tuple[list[StageFuncs], list[hl.ImageParam]]:
+    """Each stage's Funcs, and the kernel's inputs. A stage after the first reads the one before as its first operand."""
+    stages: list[StageFuncs] = []
+    parameters: list[hl.ImageParam] = []
+    for spec, tiling in zip(specs, tilings, strict=True):
+        sources = []
+        for position, operand in enumerate(spec.operands):
+            if stages and position == 0:
+                sources.append(Source(operand.type, stages[-1].result.__getitem__))
+                continue
+            parameters.append(hl.ImageParam(HALIDE_TYPES[operand.type.dtype], 1, f"operand{len(parameters)}"))
+            source = _in_memory(parameters[-1], operand)
+            sources.append(source.clamped() if _overruns(spec, tiling) and not _may_overrun(spec, position) else source)
+        stages.append(_define_stage(spec, tiling, sources))
+    _pin_output(stages[-1])
+    return stages, parameters
+
+
+def _in_memory(parameter: hl.ImageParam, operand: Operand) -> Source:
+    parameter.dim(0).set_min(0)
+    parameter.set_host_alignment(operand.layout.alignment)
+
+    def load(index: Index) -> hl.Expr:
+        return parameter[operand.layout.offset(index)]
+
+    return Source(operand.type, load)
+
+
+def _define_stage(spec: StageSpec, tiling: Tiling, sources: list[Source]) -> StageFuncs:
+    steps: tuple[hl.Func, ...] = ()
+    for node in spec.nodes:
+        value, more = instantiate(node.layer, node.type, [sources[position] for position in node.inputs])
+        steps += more
+        # Only elementwise layers of the same shape read this, so always at the same coordinates.
+        sources.append(Source(node.type, lambda _, value=value: value))  # type: ignore[misc]
+    result = hl.Func(spec.anchor.kind if spec.anchor.is_builtin else "custom")
+    result[coordinates(len(spec.shape))] = value
+    extents = list(spec.shape)
+    if (axis := spec.channel_axis) is not None:  # whole vectors are cheaper than masked ones
+        extents[axis] = min(round_up(extents[axis], tiling.lanes), spec.output.layout.room[axis])
+    return StageFuncs(spec, result, steps, tuple(extents))
+
+
+def _overruns(spec: StageSpec, tiling: Tiling) -> bool:
+    """Whether the last tile computes channels that do not exist."""
+    return spec.channel_axis is not None and spec.shape[spec.channel_axis] % tiling.width != 0
+
+
+def _may_overrun(spec: StageSpec, position: int) -> bool:
+    """Whether those channels read only memory that is safe to read."""
+    operand, reads = spec.operands[position], vector_reads(spec.anchor, spec.anchor_inputs, spec.output.type)
+    axes = [reads[position]] if position in reads else []
+    if position == 0 and isinstance(spec.anchor, Conv) and spec.anchor.groups > 1 and not axes:
+        return False
+    if any(position in node.inputs for node in spec.nodes if isinstance(node.layer, Elementwise)):
+        assert spec.channel_axis is not None
+        axis = spec.channel_axis - len(spec.shape) + operand.type.rank
+        axes += [axis] if axis >= 0 and operand.type.shape[axis] > 1 else []
+    layout = operand.layout
+    return bool(layout.panel) or all(layout.has_slack and layout.is_contiguous(axis) for axis in axes)
+
+
+def _pin_output(stage: StageFuncs) -> None:
+    buffer, layout = stage.result.output_buffer(), stage.spec.output.layout
+    buffer.set_host_alignment(layout.alignment)
+    for axis, (extent, stride) in enumerate(zip(stage.extents, layout.strides, strict=True)):
+        buffer.dim(axis).set_bounds(0, extent).set_stride(stride)

@@ -1,0 +1,179 @@
+"""Gives every tensor its place in memory, so that views and concatenations need no copies."""
+
+from dataclasses import dataclass, field, replace
+
+from netkiln.dsl.layers.arithmetic import identity
+from netkiln.dsl.layers.concat import Concat
+from netkiln.dsl.layers.views import Slice, View
+from netkiln.dsl.network import Network
+from netkiln.dsl.tensor import Tensor
+from netkiln.schedules.families import channel_axis, vector_reads
+from netkiln.schedules.layout import Layout, innermost, ordered, row_major, vector_width, viewed
+from netkiln.targets.description import Target
+
+
+@dataclass(eq=False)
+class Storage:
+    """A block of the arena, or the caller's buffer for input or output number `port`."""
+
+    size: int
+    port: int | None = None
+
+
+@dataclass(frozen=True)
+class Place:
+    storage: Storage
+    offset: int
+    layout: Layout
+
+
+@dataclass
+class Placement:
+    places: dict[Tensor, Place] = field(default_factory=dict)
+    #: Views and concatenations that are complete as soon as their inputs are, and so run no kernel.
+    free: set[Tensor] = field(default_factory=set)
+
+
+def place_tensors(net: Network, target: Target, keep: bool) -> Placement:
+    """Adds copies to `net` where they are needed. With `keep`, every layer's output lies in the arena."""
+    return _Placer(net, target, keep).place()
+
+
+class _Placer:
+    def __init__(self, net: Network, target: Target, keep: bool) -> None:
+        self.net, self.keep = net, keep
+        self.lanes = 1 if target.gpu else target.cpu.lanes()
+        # A GPU buffer cannot start at just any offset.
+        self.allows_offsets = target.gpu is None
+        self.result = Placement()
+        self.places = self.result.places
+        #: The layout that each tensor would choose, given those of its inputs.
+        self.wishes: dict[Tensor, Layout] = {}
+        #: Views that their input's wish cannot express.
+        self.awkward: set[Tensor] = set()
+
+    def place(self) -> Placement:
+        self._place_ports()
+        for tensor in self.net.layers():
+            self._make_vector_reads_contiguous(tensor)
+            self.wishes[tensor] = self._wish(tensor)
+        for tensor in reversed(self.net.layers()):
+            self._place_backwards(tensor)
+        for tensor in self.net.layers():
+            if tensor not in self.places:
+                self._place_forwards(tensor)
+        return self.result
+
+    def _place_ports(self) -> None:
+        for name, tensor in self.net.outputs.items():
+            is_repeat = any(other is tensor for other in self.net.outputs.values() if other in self.places)
+            if self.keep or tensor.layer is None or tensor.is_constant or is_repeat:
+                self.net.outputs[name] = tensor = self._copy(tensor)
+            self.places[tensor] = self._port(tensor, len(self.net.inputs) + list(self.net.outputs).index(name))
+        for port, tensor in enumerate(self.net.inputs.values()):
+            self.places[tensor] = self._port(tensor, port)
+            self.wishes[tensor] = self.places[tensor].layout
+
+    def _port(self, tensor: Tensor, port: int) -> Place:
+        layout = replace(ordered(tensor.type, row_major(tensor.rank)), alignment=tensor.dtype.itemsize, has_slack=False)
+        return Place(Storage(tensor.nbytes, port), 0, layout)
+
+    def _copy(self, tensor: Tensor, order: tuple[int, ...] | None = None) -> Tensor:
+        copy = identity(tensor)
+        copy.is_constant = False
+        self.wishes[copy] = ordered(copy.type, order, self.lanes) if order else ordered(copy.type, ())
+        return copy
+
+    def _make_vector_reads_contiguous(self, tensor: Tensor) -> None:
+        inputs = list(tensor.inputs)
+        for position, axis in vector_reads(tensor.layer, [x.type for x in inputs], tensor.type).items():
+            source = inputs[position]
+            if source.is_constant or self.lanes == 1:
+                continue
+            layout, extent = self.wishes[source], source.shape[axis]
+            if not layout.is_contiguous(axis) or (not layout.has_slack and extent % vector_width(extent, self.lanes)):
+                inputs[position] = self._copy(source, innermost(axis, source.rank))
+        self.net.rewire(tensor, inputs)
+
+    def _wish(self, tensor: Tensor) -> Layout:
+        if (axis := channel_axis(tensor.layer, tensor.type)) is not None:
+            return ordered(tensor.type, innermost(axis, tensor.rank), self.lanes)
+        sources = [source for source in tensor.inputs if not source.is_constant]
+        if isinstance(tensor.layer, View):
+            if alias := self._view(self.wishes[sources[0]], sources[0], tensor.layer):
+                return alias[0]
+            self.awkward.add(tensor)
+        # Any other layer follows an input of its rank: the largest, and of those one that has chosen its own order.
+        peers = [(source.type.size, self.wishes[source]) for source in sources if source.rank == tensor.rank]
+        if not peers:
+            return ordered(tensor.type, ())
+        layout = max(peers, key=lambda peer: (peer[0], _is_reordered(peer[1])))[1]
+        order = layout.order
+        if tensor.rank > 2 and tensor.shape[1] > 1 and order == (1,):  # a 1x1 map has lost its channels-last order
+            order = innermost(1, tensor.rank)
+        return ordered(tensor.type, order, self.lanes if _is_reordered(layout) and order[0] == 1 else 1)
+
+    def _view(self, layout: Layout, tensor: Tensor, view: View) -> tuple[Layout, int] | None:
+        alias = viewed(layout, tensor.type, view)
+        if alias is None or (alias[1] and not self.allows_offsets) or (self.keep and not layout.has_slack):
+            return None
+        return alias
+
+    def _place_backwards(self, tensor: Tensor) -> None:
+        """Lets producers write straight into a concatenation, an output, or the layout that a reshape needs."""
+        if isinstance(tensor.layer, Concat) and self.allows_offsets:
+            self._place_parts(tensor, tensor.layer.axis)
+        elif isinstance(tensor.layer, View) and (inverse := tensor.layer.inverse(tensor.inputs[0].type)):
+            if tensor not in self.places and tensor not in self.awkward:
+                return
+            whole = self.places.get(tensor) or _allocate(tensor, ordered(tensor.type, ()))
+            if self._adopt(tensor.inputs[0], whole, viewed(whole.layout, tensor.type, inverse)):
+                self.places[tensor] = whole
+                self.result.free.add(tensor)
+
+    def _place_parts(self, tensor: Tensor, axis: int) -> None:
+        whole = self.places.setdefault(tensor, _allocate(tensor, self.wishes[tensor]))
+        parts, start = list(tensor.inputs), 0
+        for position, part in enumerate(parts):
+            ranges = [range(extent) for extent in tensor.shape]
+            ranges[axis] = range(start, start := start + part.shape[axis])
+            alias = viewed(whole.layout, tensor.type, Slice(tuple(ranges)))
+            assert alias
+            room = list(whole.layout.room)
+            room[axis] = part.shape[axis] + (room[axis] - start if position == len(parts) - 1 else 0)
+            alias = replace(alias[0], room=tuple(room)), alias[1]
+            if not self._adopt(part, whole, alias):
+                parts[position] = self._copy(part)
+                self.places[parts[position]] = Place(whole.storage, whole.offset + alias[1], alias[0])
+        self.net.rewire(tensor, parts)
+        self.result.free.add(tensor)
+
+    def _adopt(self, tensor: Tensor, whole: Place, alias: tuple[Layout, int] | None) -> bool:
+        """Places `tensor` inside `whole`, unless it has a place or would lose the contiguous axis that it wants."""
+        if alias is None or tensor in self.places or tensor.is_constant:
+            return False
+        wanted = self.wishes[tensor].order[:1]
+        is_passing_through = isinstance(tensor.layer, View) and len(tensor.readers) == 1
+        if wanted and not alias[0].is_contiguous(wanted[0]) and not is_passing_through:
+            return False
+        self.places[tensor] = Place(whole.storage, whole.offset + alias[1], alias[0])
+        return True
+
+    def _place_forwards(self, tensor: Tensor) -> None:
+        layout = self.wishes[tensor]
+        if isinstance(tensor.layer, View):
+            whole = self.places[tensor.inputs[0]]
+            if alias := self._view(whole.layout, tensor.inputs[0], tensor.layer):
+                self.places[tensor] = Place(whole.storage, whole.offset + alias[1], alias[0])
+                self.result.free.add(tensor)
+                return
+            layout = layout if tensor in self.awkward else ordered(tensor.type, layout.order)
+        self.places[tensor] = _allocate(tensor, layout)
+
+
+def _is_reordered(layout: Layout) -> bool:
+    return list(layout.order) != sorted(layout.order, reverse=True)
+
+
+def _allocate(tensor: Tensor, layout: Layout) -> Place:
+    return Place(Storage(layout.span * tensor.dtype.itemsize), 0, layout)

@@ -1,0 +1,44 @@
+"""Schedules as data: small frozen records that print, compare and go to JSON."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Winograd:
+    """Winograd's algorithm, for tiles of `height` by `width` outputs, on blocks of `down` by `across` tiles."""
+
+    height: int
+    width: int
+    down: int
+    across: int
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A stage's register tile: `vectors` of `lanes` along `axis`, by `columns` and `rows` along the next two axes."""
+
+    axis: int = 0
+    lanes: int = 1
+    vectors: int = 1
+    columns: int = 1
+    rows: int = 1
+    #: Which tiles the outer loop walks. With "channels" a panel of weights meets every pixel before the next does.
+    outer: Literal["pixels", "channels"] = "pixels"
+    winograd: Winograd | None = None
+
+    @property
+    def width(self) -> int:
+        return self.lanes * self.vectors
+
+
+@dataclass(frozen=True)
+class GroupSchedule:
+    """How one kernel runs a chain of stages. All but the last stay in cache, and never reach the arena."""
+
+    stages: tuple[Tiling, ...]
+    #: A chain makes this many rows of its output at a time, sliding down; 0 is all of them.
+    band: int = 0
+    #: A chain makes this many channels at a time; 0 is all of them.
+    channels: int = 0
+    parallel: bool = True

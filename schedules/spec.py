@@ -1,0 +1,77 @@
+"""What a kernel computes, free of names and weight values. Equal specs share one compiled kernel."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from netkiln.dsl.layer import Layer
+from netkiln.dsl.layers.window import Window
+from netkiln.dsl.layers.winograd import WinogradConv
+from netkiln.dsl.types import TensorType
+from netkiln.schedules import families
+from netkiln.schedules.layout import Layout
+
+
+@dataclass(frozen=True)
+class Operand:
+    type: TensorType
+    layout: Layout
+    is_constant: bool = False
+
+
+@dataclass(frozen=True)
+class Node:
+    layer: Layer
+    #: Positions in the stage's operands followed by its nodes.
+    inputs: tuple[int, ...]
+    type: TensorType
+
+
+@dataclass(frozen=True)
+class StageSpec:
+    """One layer, the anchor, and the elementwise layers after it. The anchor's inputs are the first operands."""
+
+    operands: tuple[Operand, ...]
+    nodes: tuple[Node, ...]
+    output: Operand
+
+    @property
+    def anchor(self) -> Layer:
+        return self.nodes[0].layer
+
+    @property
+    def anchor_inputs(self) -> list[TensorType]:
+        return [self.operands[position].type for position in self.nodes[0].inputs]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.output.type.shape
+
+    @property
+    def window(self) -> Window:
+        return tuple(getattr(self.anchor, "window", ())) if self.channel_axis is not None else ()
+
+    @property
+    def channel_axis(self) -> int | None:
+        return families.channel_axis(self.anchor, self.output.type)
+
+    @property
+    def is_channelwise(self) -> bool:
+        return families.is_channelwise(self.anchor, self.anchor_inputs, self.output.type)
+
+    @property
+    def packs_weights(self) -> bool:
+        return families.has_weights(self.anchor) and self.operands[families.WEIGHTS].is_constant
+
+    @property
+    def weight_form(self) -> Hashable:
+        """What decides the values of the packed weights, besides their layout."""
+        return (
+            (self.anchor.tile, *(span.stride for span in self.window))
+            if isinstance(self.anchor, WinogradConv)
+            else None
+        )
+
+    @property
+    def operations(self) -> int:
+        types = [*(operand.type for operand in self.operands), *(node.type for node in self.nodes)]
+        return sum(node.layer.operations(node.type, *(types[i] for i in node.inputs)) for node in self.nodes)

@@ -1,0 +1,49 @@
+"""What schedules and the toolchain need to know of a target."""
+
+from dataclasses import dataclass
+
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class Cpu:
+    """The facts that CPU schedules are chosen from. Rates are per cycle, on one core."""
+
+    vector_bytes: int
+    registers: int
+    l1_bytes: int = 32 * KIB
+    l2_bytes: int = 512 * KIB
+    multiply_adds: float = 2
+    loads: float = 2
+    multiply_add_latency: int = 4
+    l2_bytes_per_cycle: float = 32
+    l3_bytes_per_cycle: float = 20
+    memory_bytes_per_cycle: float = 8
+    #: Weights up to this size stay in the last-level cache from one run to the next.
+    l3_bytes: int = 24 * KIB * KIB
+
+    def lanes(self, itemsize: int = 4) -> int:
+        return self.vector_bytes // itemsize
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """The facts that GPU schedules are chosen from."""
+
+    api: str
+    threads_per_block: int = 64
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    #: Halide's target string.
+    halide: str
+    #: The triple that zig compiles and links for.
+    triple: str
+    cpu: Cpu
+    gpu: Gpu | None = None
+
+    @property
+    def machine(self) -> str:
+        return self.triple.split("-")[0]

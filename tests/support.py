@@ -1,0 +1,69 @@
+"""Helpers shared by the tests."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import netkiln as nk
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype("float32")
+
+
+def run(net, inputs, threads=2, **options):
+    """Compiles `net` and runs it once."""
+    with tempfile.TemporaryDirectory() as folder:
+        return nk.load(nk.compile(net, out=folder, **options), threads=threads).run(inputs)
+
+
+def assert_matches(actual, expected, label=""):
+    """The project's measure of right: within 1e-4 of the largest magnitude, or 1e-6 for outputs all below 0.01."""
+    expected = np.asarray(expected)
+    assert actual.shape == expected.shape, label
+    if actual.dtype.kind != "f":
+        np.testing.assert_array_equal(actual, expected, err_msg=label)
+        return
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=max(1e-4 * largest, 1e-6), err_msg=label)
+
+
+def network(function, *arrays, name="test"):
+    """A network that applies `function` to one input per array. A list or tuple of results gives several outputs."""
+    net = nk.Network(name)
+    inputs = {f"x{i}": array for i, array in enumerate(arrays)}
+    results = function(*(net.input(key, array.shape, array.dtype) for key, array in inputs.items()))
+    for i, result in enumerate(results if isinstance(results, list | tuple) else [results]):
+        net.output(f"y{i}", result)
+    return net, inputs
+
+
+def check(function, reference, *arrays, **options):
+    """Compiles `function` of the arrays, and compares it with `reference` of them in float64.
+
+    Linking is most of the cost of a small build, so return several results from one function where that reads well.
+    """
+    outputs = run(*network(function, *arrays), **options)
+    expected = reference(*(array.astype("float64") if array.dtype.kind == "f" else array for array in arrays))
+    expected = expected if isinstance(expected, list | tuple) else [expected]
+    for (name, actual), wanted in zip(outputs.items(), expected, strict=True):
+        assert_matches(actual, wanted, name)
+
+
+def missing(what):
+    """Skips a test for want of a tool or of data. CI has them all, so there it fails instead."""
+    (pytest.fail if os.environ.get("NETKILN_TEST_STRICT") else pytest.skip)(f"needs {what}")
+
+
+def need_program(name):
+    return shutil.which(name) or missing(f"the program {name}")
+
+
+def models():
+    """The folder of real models."""
+    folder = os.environ.get("NETKILN_TEST_MODELS")
+    return Path(folder) if folder else missing("real models: set NETKILN_TEST_MODELS to their folder")
