@@ -5,24 +5,32 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 
+from netkiln.dsl.importers.common import Request, Translation, check_file
 from netkiln.dsl.network import Network
 from netkiln.errors import ModelFileError
 
-#: The module that reads each kind of file. Each has `read(path, shapes, outputs) -> Network`.
-_READERS = {".onnx": "onnx"}
+#: The package that reads each kind of file. Each has `read(request) -> Network` and its table, `OPERATORS`.
+FORMATS = {".onnx": "onnx", ".param": "ncnn", ".prototxt": "caffe", ".tflite": "tflite"}
 
 
 def read(
     path: str | os.PathLike[str],
     shapes: Mapping[str, Sequence[int]] | None = None,
     outputs: Sequence[str] | None = None,
+    operators: Mapping[str, Translation] | None = None,
 ) -> Network:
-    """Imports a model file. `shapes` fixes inputs' shapes by name, and `outputs` cuts the graph at those tensors."""
+    """Imports an ONNX, ncnn, Caffe or TFLite model.
+
+    `shapes` fixes inputs' shapes by name, and `outputs` cuts the graph at those tensors. `operators` adds translations:
+    each function gets a node's inputs, then its attributes as keywords, and returns its outputs.
+
+    >>> net = nk.read("model.onnx", operators={"Swish": lambda x, *, alpha=1.0: x * nk.sigmoid(x * alpha)})
+    """
     path = Path(path)
-    if path.suffix.lower() not in _READERS:
-        raise ModelFileError(f"{path} is not a kind of model that netkiln reads: {', '.join(_READERS)}")
-    if not path.is_file():
-        raise ModelFileError(f"{path} does not exist")
-    reader = import_module(f"{__name__}.{_READERS[path.suffix.lower()]}")
-    network: Network = reader.read(path, shapes or {}, outputs)
+    if path.suffix.lower() not in FORMATS:
+        raise ModelFileError(f"{path} is not a kind of model that netkiln reads: {', '.join(FORMATS)}")
+    check_file(path)
+    reader = import_module(f"{__name__}.{FORMATS[path.suffix.lower()]}")
+    outputs = [outputs] if isinstance(outputs, str) else outputs
+    network: Network = reader.read(Request(path, shapes or {}, outputs, operators or {}))
     return network

@@ -6,7 +6,8 @@ from onnx import numpy_helper
 import netkiln.dsl as nk
 
 
-def read(path, shapes, outputs):
+def read(request):
+    path = request.path
     graph = onnx.load(path).graph
     net = nk.Network(path.stem)
     v = {t.name: numpy_helper.to_array(t) for t in graph.initializer}

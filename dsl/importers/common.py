@@ -1,0 +1,281 @@
+"""What all importers share. A format parses its file into a `Graph`, and `translate` turns that into a network."""
+
+import difflib
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from netkiln.dsl.network import Network
+from netkiln.dsl.tensor import Tensor
+from netkiln.dsl.types import FLOAT32, Array, Shape
+from netkiln.errors import ModelFileError, NetkilnError, ShapeError
+
+#: What flows between nodes: a tensor, or values that are already known.
+Value: TypeAlias = Tensor | Array
+
+#: One operator in terms of the DSL. It returns a Value, or a list or tuple with one for each output.
+#:
+#: - Positional parameters are the node's inputs. One annotated `Array` gets the values, which must be known at compile
+#:   time; one annotated `Value` gets whichever there is; any other gets a Tensor. An absent input is None.
+#: - Keyword-only parameters are the attributes that it honours, and a node with any other is refused. The exceptions
+#:   are `node` and `net`, which get the Node and the Network.
+#: - The docstring states its limits, and goes into the manual's table.
+Translation: TypeAlias = Callable[..., Any]
+
+_CONTEXT = ("node", "net")
+_Function = TypeVar("_Function", bound=Translation)
+_Choice = TypeVar("_Choice")
+
+
+@dataclass(frozen=True)
+class Node:
+    """One use of an operator. An absent input or output has the name ""."""
+
+    operator: str
+    name: str
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    #: The version of the operator's definition, in formats that have one.
+    version: int = 0
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input as the file declares it. An open extent is None or a name, and an unknown rank makes `shape` None."""
+
+    shape: Sequence[int | str | None] | None
+    dtype: DTypeLike = FLOAT32
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A parsed file. Each name is written once, and nodes come after those that they read."""
+
+    inputs: Mapping[str, Port]
+    nodes: Sequence[Node]
+    outputs: Sequence[str]
+    #: Looked up only when a needed node reads them, so the mapping may be lazy.
+    constants: Mapping[str, Array] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `nk.read`."""
+
+    path: Path
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    outputs: Sequence[str] | None = None
+    operators: Mapping[str, Translation] = field(default_factory=dict)
+
+
+class Operators(dict[str, Translation]):
+    """A format's translations by operator name. Each importer exposes one as `OPERATORS`, which the manual lists."""
+
+    def register(self, *names: str) -> Callable[[_Function], _Function]:
+        """Decorates the translation of the operators in `names`."""
+
+        def add(translation: _Function) -> _Function:
+            self.update(dict.fromkeys(names, translation))
+            return translation
+
+        return add
+
+
+def attributes_of(translation: Translation) -> list[str]:
+    """The attributes that a translation names."""
+    parameters = inspect.signature(translation).parameters.values()
+    return [p.name for p in parameters if p.kind is p.KEYWORD_ONLY and p.name not in _CONTEXT]
+
+
+def require(condition: object, otherwise: str) -> None:
+    """Refuses the node being translated, for the reason given."""
+    if not condition:
+        raise ModelFileError(otherwise)
+
+
+def choose(attribute: str, value: Any, choices: Mapping[Any, _Choice]) -> _Choice:
+    """What `value` stands for, if it is one that the translation honours."""
+    require(value in choices, f"{attribute} {value!r} is not supported, only {', '.join(map(repr, choices))}")
+    return choices[value]
+
+
+def known(value: Value) -> Array:
+    """The values of an input that must be a constant."""
+    return value.value if isinstance(value, Tensor) else value
+
+
+def check_file(path: Path) -> None:
+    """Refuses a path that holds no model, whatever the format."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+    except FileNotFoundError:
+        raise ModelFileError(f"{path} does not exist") from None
+    except OSError as error:
+        raise ModelFileError(f"cannot read {path}: {error.strerror}") from None
+    require(start, f"{path} is empty")
+    if start.startswith(b"version https://git-lfs"):
+        raise ModelFileError(f"{path} is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`")
+
+
+def beside(path: Path, suffix: str) -> Path:
+    """The file with the stem of `path` and `suffix`, in upper or lower case."""
+    twins = [path.with_suffix(suffix), path.with_suffix(suffix.upper())]
+    return next((twin for twin in twins if twin.exists()), twins[0])
+
+
+def needed_nodes(graph: Graph, request: Request) -> list[Node]:
+    """The nodes that the requested outputs depend on, in order."""
+    wanted = set(graph.outputs if request.outputs is None else request.outputs)
+    needed = []
+    for node in reversed(graph.nodes):
+        if wanted.intersection(node.outputs):
+            needed.append(node)
+            wanted.update(filter(None, node.inputs))
+    return needed[::-1]
+
+
+def check_support(nodes: Sequence[Node], operators: Mapping[str, Translation], request: Request) -> None:
+    """Refuses all the unsupported operators and attributes of `nodes` in one message."""
+    operators = {**operators, **request.operators}
+    users = defaultdict(list)
+    for node in nodes:
+        if node.operator not in operators:
+            users[node.operator].append(node)
+        elif not inspect.getfullargspec(operators[node.operator]).varkw:
+            for attribute in sorted(node.attributes.keys() - attributes_of(operators[node.operator])):
+                users[f"{node.operator} with attribute {attribute}"].append(node)
+    if not users:
+        return
+    lines = [f"{request.path} uses operators that netkiln does not support:"]
+    for what, group in users.items():
+        more = f" and {len(group) - 5} more" if len(group) > 5 else ""
+        lines.append(f"  {what}: {', '.join(repr(node.name) for node in group[:5])}{more}")
+    first = next(iter(users.values()))[0]
+    lines += [
+        f"Add each as a layer, with nk.read(..., operators={{{first.operator!r}: function}}), "
+        "or cut the graph before them with outputs=[names].",
+        f"The first of them reads {', '.join(map(repr, filter(None, first.inputs))) or 'nothing'}.",
+    ]
+    raise ModelFileError("\n".join(lines))
+
+
+def translate(graph: Graph, operators: Mapping[str, Translation], request: Request) -> Network:
+    """The network that computes the requested outputs. Nodes and inputs past a cut are left out."""
+    outputs = graph.outputs if request.outputs is None else request.outputs
+    require(outputs, f"{request.path} has no outputs")
+    names = {*graph.inputs, *graph.constants, *(name for node in graph.nodes for name in node.outputs if name)}
+    for name in outputs:
+        require(name in names, f"{request.path} has no tensor named {name!r}{suggestions(name, names)}")
+    for name in request.shapes:
+        require(name in graph.inputs, f"{request.path} has no input named {name!r}, only {list(graph.inputs)}")
+    nodes = needed_nodes(graph, request)
+    check_support(nodes, operators, request)
+
+    scope = _Scope(Network(request.path.stem), graph.constants)
+    read = {*outputs, *(name for node in nodes for name in node.inputs)}
+    for name, port in graph.inputs.items():
+        if name in read or request.outputs is None:
+            with blamed(f"{request.path}: input {name!r}"):
+                scope.values[name] = scope.net.input(name, _shape(name, port, request.shapes.get(name)), port.dtype)
+    for node in nodes:
+        with blamed(f"{request.path}: {node.operator} {node.name!r}"):
+            scope.apply(request.operators.get(node.operator) or operators[node.operator], node)
+    for name in outputs:
+        with blamed(f"{request.path}: output {name!r}"):
+            scope.net.output(name, scope.tensor(name))
+    return scope.net
+
+
+def suggestions(name: str, names: set[str]) -> str:
+    close = difflib.get_close_matches(name, names)
+    return f"; did you mean {', '.join(map(repr, close))}?" if close else ""
+
+
+@contextmanager
+def blamed(subject: str) -> Iterator[None]:
+    """Names the part of the file behind a refusal. Numbers in a file that fit nothing end here too."""
+    try:
+        yield
+    except (NetkilnError, ValueError, LookupError, ArithmeticError) as error:
+        reason = error.args[0] if isinstance(error, ShapeError) else error  # without its line of Python
+        raise ModelFileError(f"{subject}: {reason}") from error
+
+
+def _shape(name: str, port: Port, given: Sequence[int] | None) -> Shape:
+    declared = "x".join(str(extent or "?") for extent in port.shape or ())
+    if given is not None:
+        fits = port.shape is None or len(given) == len(port.shape)
+        require(fits, f"the file declares it as {declared}, so shape {tuple(given)} has the wrong number of axes")
+        return tuple(given)
+    fixed = tuple(extent for extent in port.shape or () if isinstance(extent, int) and extent > 0)
+    require(
+        port.shape is not None and len(fixed) == len(port.shape),
+        f"the file does not fix its size{f' ({declared})' if declared else ''}; "
+        f"give it with shapes={{{name!r}: (...)}}, or --shape {name}=AxBxC",
+    )
+    return fixed
+
+
+class _Scope:
+    """The value of each name so far."""
+
+    def __init__(self, net: Network, constants: Mapping[str, Array]) -> None:
+        self.net = net
+        self.constants = constants
+        self.values: dict[str, Value] = {}
+
+    def value(self, name: str) -> Value:
+        if name not in self.values:
+            require(name in self.constants, f"it reads {name!r}, which nothing before it writes")
+            self.values[name] = self.constants[name]
+        return self.values[name]
+
+    def tensor(self, name: str) -> Tensor:
+        value = self.value(name)
+        return value if isinstance(value, Tensor) else self.net.constant(value, name=name)
+
+    def apply(self, translation: Translation, node: Node) -> None:
+        signature = inspect.signature(translation)
+        context = {
+            key: value for key, value in zip(_CONTEXT, (node, self.net), strict=True) if key in signature.parameters
+        }
+        names = list(node.inputs)
+        while names and not names[-1]:
+            names.pop()
+        try:
+            given = signature.bind(*names, **{**node.attributes, **context})
+        except TypeError as error:
+            raise ModelFileError(
+                f"its {len(names)} inputs and its attributes do not fit the operator: {error}"
+            ) from None
+        operands = []
+        for parameter in signature.parameters.values():
+            if parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD) or not names:
+                break
+            count = len(names) if parameter.kind is parameter.VAR_POSITIONAL else 1
+            operands += [self._operand(name, parameter) for name in names[:count]]
+            del names[:count]
+        results = translation(*operands, **given.kwargs)
+        results = results if isinstance(results, list | tuple) else [results]
+        require(not any(node.outputs[len(results) :]), f"only {len(results)} of its outputs can be computed")
+        for name, result in zip(node.outputs, results, strict=False):
+            if name:
+                require(name not in self.values, f"it writes {name!r}, which already has a value")
+                self.values[name] = self.net.alias(name, result) if isinstance(result, Tensor) else np.asarray(result)
+
+    def _operand(self, name: str, parameter: inspect.Parameter) -> Value | None:
+        if not name:
+            require(parameter.default is None, f"its input {parameter.name} is missing")
+            return None
+        if parameter.annotation in (Array, Array | None):
+            return known(self.value(name))
+        return self.value(name) if parameter.annotation in (Value, Value | None) else self.tensor(name)
