@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from concurrent.futures import as_completed
+from concurrent.futures import FIRST_COMPLETED, wait
 
 import halide as hl
 import loky
@@ -10,13 +10,16 @@ from rich.console import Console
 from rich.progress import track
 
 from netkiln import cache
-from netkiln.errors import BuildError
+from netkiln.errors import BuildError, ScheduleError
 from netkiln.schedules.assembly import CompiledKernel
 from netkiln.schedules.kernel import Kernel, ObjectCode
+from netkiln.schedules.records import AUTOSCHEDULERS
 from netkiln.targets.glue import HALIDE_PREFIX
 
 #: Starting the workers takes about as long as compiling this many kernels.
 _FEW = 4
+#: How long an autoscheduler may work on one kernel.
+AUTOSCHEDULER_SECONDS = 60
 
 
 def compile_kernels(names: Mapping[Kernel, str]) -> dict[Kernel, CompiledKernel]:
@@ -39,26 +42,35 @@ def compile_kernels(names: Mapping[Kernel, str]) -> dict[Kernel, CompiledKernel]
 
 def _compile_all(jobs: Mapping[Kernel, tuple[str, str]]) -> Iterator[tuple[Kernel, ObjectCode]]:
     is_worth_it = len(jobs) > _FEW and loky.cpu_count() > 1
-    # A user's layer may hold anything, so it stays in this process.
+    # A user's layer may hold anything, so it stays in this process. An autoscheduler may crash or hang, so it leaves.
     futures = {
         loky.get_reusable_executor().submit(_compile, kernel, *job): kernel
         for kernel, job in jobs.items()
-        if is_worth_it and kernel.is_builtin
+        if (is_worth_it and kernel.is_builtin) or kernel.schedule.method in AUTOSCHEDULERS
     }
+    is_searching = any(kernel.schedule.method in AUTOSCHEDULERS for kernel in jobs)
+    pending, remote = set(futures), set(futures.values())
     try:
-        for kernel in jobs.keys() - futures.values():
-            yield kernel, _compile(kernel, *jobs[kernel])
-        for future in as_completed(futures):
-            yield futures[future], future.result()
+        for kernel in jobs:
+            if kernel not in remote:
+                yield kernel, _compile(kernel, *jobs[kernel])
+        while pending:
+            done, pending = wait(pending, AUTOSCHEDULER_SECONDS if is_searching else None, FIRST_COMPLETED)
+            if not done:
+                name = next(jobs[kernel][1] for future, kernel in futures.items() if future in pending)
+                raise ScheduleError(f"group {name!r}: the autoscheduler took over {AUTOSCHEDULER_SECONDS} s")
+            yield from ((futures[future], future.result()) for future in done)
     except loky.BrokenProcessPool as error:
-        raise BuildError("a process died while compiling kernels; it may have run out of memory") from error
+        raise BuildError("Halide crashed, or ran out of memory, while compiling kernels") from error
     finally:
-        for future in futures:
-            future.cancel()
+        if pending:
+            loky.get_reusable_executor().shutdown(kill_workers=True)
 
 
 def _compile(kernel: Kernel, symbol: str, name: str) -> ObjectCode:
     try:
         return kernel.compile(symbol)
     except hl.HalideError as error:
+        if kernel.schedule.method != "tiled":
+            raise ScheduleError(f"group {name!r}: Halide rejects its schedule: {str(error).strip()}") from None
         raise BuildError(f"Halide cannot compile {name!r}: {str(error).strip()}") from None

@@ -35,6 +35,7 @@ class Network:
         self._constants: dict[Hashable, tuple[Array, Tensor]] = {}
         self._counts: Counter[str] = Counter()
         self._automatic: set[str] = set()
+        self._heirs: dict[Tensor, Tensor] = {}
 
     def input(self, name: str, shape: Sequence[int], dtype: DTypeLike = FLOAT32) -> Tensor:
         """Declares an input. Images are NCHW."""
@@ -138,21 +139,28 @@ class Network:
     def replace(self, old: Tensor, new: Tensor) -> None:
         """Makes all that read `old` read `new` instead, and drops the layers left unread."""
         assert old.type == new.type, f"{old} cannot be replaced by {new}"
+        is_older = bool(new.readers)
         for reader in old.readers:
             self.rewire(reader, [new if source is old else source for source in reader.inputs])
         self.outputs = {name: new if tensor is old else tensor for name, tensor in self.outputs.items()}
-        if new.name in self._automatic:
+        if new.name in self._automatic and not is_older:
             self._automatic.remove(new.name)
             del self.names[new.name]
             new.name = old.name
-        self.names[old.name] = new
         unread = [old]
         while unread:
             tensor = unread.pop()
             is_port = tensor in self.inputs.values() or tensor in self.outputs.values()
             if tensor in self.graph and not tensor.readers and not is_port:
                 self.graph.remove_node(tensor)
+                self._heirs[tensor] = new
                 unread += tensor.inputs
+
+    def heir(self, tensor: Tensor) -> Tensor:
+        """The tensor whose layer now does the work of `tensor`'s, after any calls of `replace`."""
+        while tensor in self._heirs and tensor not in self.graph:
+            tensor = self._heirs[tensor]
+        return tensor
 
     def rewire(self, reader: Tensor, inputs: Sequence[Tensor]) -> None:
         """Gives a layer other inputs of the same types."""

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import Array
+from netkiln.schedules.groups import Group
 from netkiln.schedules.kernel import Kernel, ObjectCode, gpu_runtime
 from netkiln.schedules.layout import ALIGNMENT
 from netkiln.schedules.packing import pack
 from netkiln.schedules.placement import Storage
-from netkiln.schedules.plan import Group, Plan
+from netkiln.schedules.plan import Plan
 from netkiln.schedules.spec import StageSpec
 from netkiln.targets.arena import Block, plan_arena, round_up, stack_blocks
 from netkiln.targets.identifiers import library_prefix

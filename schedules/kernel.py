@@ -10,6 +10,7 @@ from typing import NamedTuple
 import halide as hl
 
 from netkiln.schedules.cpu.chain import schedule_chain
+from netkiln.schedules.cpu.methods import schedule_by_method
 from netkiln.schedules.gpu.generic import schedule_on_gpu
 from netkiln.schedules.packing import scheduled
 from netkiln.schedules.pipeline import define_chain
@@ -38,24 +39,29 @@ class Kernel:
 
     @property
     def scheduled_stages(self) -> list[StageSpec]:
+        if self.schedule.method != "tiled":
+            return list(self.stages)
         return [scheduled(spec, tiling) for spec, tiling in zip(self.stages, self.schedule.stages, strict=True)]
 
     @property
     def is_builtin(self) -> bool:
-        return all(node.layer.is_builtin for spec in self.stages for node in spec.nodes)
+        """Whether it holds none of the user's code."""
+        layers = (node.layer for spec in self.stages for node in spec.nodes)
+        return isinstance(self.schedule.method, str) and all(layer.is_builtin for layer in layers)
 
     def lower(self, symbol: str) -> hl.Module:
         stages, operands = define_chain(self.scheduled_stages, self.schedule.stages)
-        threads = hl.Param(hl.Int(32), "threads")
-        features = ["no_runtime", "no_bounds_query", "user_context"]
-        if self.target.gpu:
-            schedule_on_gpu(stages[0], self.target.gpu)
-        else:
-            schedule_chain(stages, self.schedule, threads, self.target.cpu)
-            features.append("no_asserts")
+        threads, method = hl.Param(hl.Int(32), "threads", 1), self.schedule.method
+        features = ["no_runtime", "no_bounds_query", "user_context", *([] if self.target.gpu else ["no_asserts"])]
         if any(node.layer.strict_float for spec in self.stages for node in spec.nodes):
             features.append("strict_float")
         target = hl.Target("-".join([self.target.halide, *features]))
+        if self.target.gpu:
+            schedule_on_gpu(stages[0], self.target.gpu)
+        elif method == "tiled":
+            schedule_chain(stages, self.schedule, threads, self.target.cpu)
+        else:
+            schedule_by_method(stages[0], operands, method, target, self.target.cpu)
         return stages[-1].result.compile_to_module([threads, *operands], symbol, target)
 
     def compile(self, symbol: str) -> ObjectCode:

@@ -24,9 +24,16 @@ class StageFuncs:
     steps: tuple[hl.Func, ...]
     extents: Shape
 
+    @property
+    def accumulates(self) -> bool:
+        """Whether the only step is one reduction for each element of the result."""
+        if len(self.steps) != 1 or self.steps[0].num_update_definitions() != 1:
+            return False
+        return list(map(repr, self.steps[0].update_args(0))) == [repr(hl.Expr(at)) for at in self.result.args()]
+
 
 def define_chain(specs: Sequence[StageSpec], tilings: Sequence[Tiling]) -> tuple[list[StageFuncs], list[hl.ImageParam]]:
-    """Each stage's Funcs, and the kernel's inputs. A stage after the first reads the one before as its first operand."""
+    """Each stage's Funcs, and the kernel's inputs. Each later stage's first operand is the stage before it."""
     stages: list[StageFuncs] = []
     parameters: list[hl.ImageParam] = []
     for spec, tiling in zip(specs, tilings, strict=True):

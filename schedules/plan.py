@@ -1,39 +1,25 @@
 """From a network to its kernels, in running order."""
 
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from netkiln.dsl.network import Network
 from netkiln.dsl.rewrites import simplify
 from netkiln.dsl.tensor import Tensor
-from netkiln.errors import NetkilnError
+from netkiln.errors import NetkilnError, ScheduleError
 from netkiln.schedules.cpu.cost import Machine
-from netkiln.schedules.cpu.defaults import default_schedule
+from netkiln.schedules.cpu.defaults import default_groups, default_schedule
+from netkiln.schedules.file import read_groups
 from netkiln.schedules.fusion import Stage, form_stages
-from netkiln.schedules.kernel import Kernel
+from netkiln.schedules.groups import Group
 from netkiln.schedules.placement import Placement, place_tensors
-from netkiln.schedules.records import GroupSchedule, Tiling
+from netkiln.schedules.records import AUTOSCHEDULERS, Directives, GroupSchedule
 from netkiln.targets.description import Target
 
-
-@dataclass(frozen=True)
-class Group:
-    """The stages that one kernel runs."""
-
-    stages: tuple[Stage, ...]
-    schedule: GroupSchedule
-
-    @property
-    def name(self) -> str:
-        return self.stages[-1].name
-
-    @property
-    def arguments(self) -> list[Tensor]:
-        """The tensors that the kernel reads from memory, then the one that it writes."""
-        read = [tensor for index, stage in enumerate(self.stages) for tensor in stage.operands[index > 0 :]]
-        return [*read, self.stages[-1].result]
-
-    def kernel(self, target: Target) -> Kernel:
-        return Kernel(tuple(stage.spec for stage in self.stages), self.schedule, target)
+ScheduleChoice = str | os.PathLike[str] | Mapping[str, Directives]
+NAMED_SCHEDULES = ("default", "naive", *AUTOSCHEDULERS)
 
 
 @dataclass(frozen=True)
@@ -41,6 +27,7 @@ class Plan:
     #: The rewritten copy of the user's network.
     network: Network
     target: Target
+    machine: Machine
     placement: Placement
     groups: tuple[Group, ...]
     #: The operations of the network as the user wrote it.
@@ -49,7 +36,7 @@ class Plan:
     kept: dict[str, Tensor]
 
 
-def plan_network(net: Network, target: Target, keep: bool = False) -> Plan:
+def plan_network(net: Network, target: Target, keep: bool = False, schedule: ScheduleChoice = "default") -> Plan:
     """With `keep`, layers are neither rewritten nor fused, and each one's output has memory of its own."""
     if not net.outputs:
         raise NetkilnError(f"network {net.name!r} has no outputs; declare one with net.output(name, tensor)")
@@ -62,8 +49,43 @@ def plan_network(net: Network, target: Target, keep: bool = False) -> Plan:
     stages = form_stages(network, placement, fuse=not keep)
     weights = {tensor for stage in stages for tensor in stage.operands if tensor.is_constant}
     machine = Machine.running(target.cpu, sum(tensor.nbytes for tensor in weights))
-    groups = tuple(
-        Group((stage,), GroupSchedule((Tiling(),)) if target.gpu else default_schedule([stage.spec], machine))
-        for stage in stages
-    )
-    return Plan(network, target, placement, groups, net.operations, kept)
+    if target.gpu:
+        groups = _on_gpu(stages, schedule)
+    elif keep and schedule == "default":
+        groups = [Group((stage,), default_schedule((stage.spec,), machine)) for stage in stages]
+    else:
+        groups = _on_cpu(network, stages, schedule, machine)
+    if keep and (chained := next((group for group in groups if len(group.stages) > 1), None)):
+        raise ScheduleError(f"group {chained.name!r}: field 'stages' must hold one stage, with memory=\"keep\"")
+    position = {stage: index for index, stage in enumerate(stages)}
+    groups.sort(key=lambda group: position[group.stages[-1]])
+    return Plan(network, target, machine, placement, tuple(groups), net.operations, kept)
+
+
+def _on_gpu(stages: list[Stage], schedule: ScheduleChoice) -> list[Group]:
+    if schedule != "default":
+        raise ScheduleError("GPU targets have only the default schedule")
+    return [Group((stage,), GroupSchedule(method="naive")) for stage in stages]
+
+
+def _on_cpu(network: Network, stages: list[Stage], schedule: ScheduleChoice, machine: Machine) -> list[Group]:
+    if schedule == "default":
+        return default_groups(stages, machine)
+    if isinstance(schedule, Mapping):
+        stage_of = {tensor: stage for stage in stages for tensor in stage.layers}
+        custom = {}
+        for name, directives in schedule.items():
+            if (tensor := network.heir(network[name])) not in stage_of:
+                raise ScheduleError(f"{name!r} runs no code, so it takes no schedule")
+            if not callable(directives) or stage_of[tensor] in custom:
+                raise ScheduleError(f"group {stage_of[tensor].name!r} takes one function as its schedule")
+            custom[stage_of[tensor]] = Group((stage_of[tensor],), GroupSchedule(method=directives))
+        return [*custom.values(), *default_groups([stage for stage in stages if stage not in custom], machine)]
+    if schedule in NAMED_SCHEDULES:
+        methods = [
+            "own" if stage.spec.anchor.has_schedule and schedule != "naive" else str(schedule) for stage in stages
+        ]
+        return [Group((stage,), GroupSchedule(method=method)) for stage, method in zip(stages, methods, strict=True)]
+    if not Path(schedule).exists():
+        raise ScheduleError(f"schedule {str(schedule)!r} is neither a file nor one of {', '.join(NAMED_SCHEDULES)}")
+    return read_groups(Path(schedule), stages, machine)

@@ -1,7 +1,17 @@
 """Schedules as data: small frozen records that print, compare and go to JSON."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
+
+import halide as hl
+
+AUTOSCHEDULERS = ("adams2019", "li2018", "mullapudi2016")
+#: "tiled" follows a group's records, "naive" is plain loops, "own" is the layer's `schedule`; the rest are Halide's.
+METHODS = ("tiled", "naive", "own", *AUTOSCHEDULERS)
+
+#: Raw Halide directives for a stage, given its result, its steps, its coordinates and the CPU's float lanes.
+Directives = Callable[[hl.Func, tuple[hl.Func, ...], tuple[hl.Var, ...], int], None]
 
 
 @dataclass(frozen=True)
@@ -36,9 +46,10 @@ class Tiling:
 class GroupSchedule:
     """How one kernel runs a chain of stages. All but the last stay in cache, and never reach the arena."""
 
-    stages: tuple[Tiling, ...]
+    stages: tuple[Tiling, ...] = (Tiling(),)
     #: A chain makes this many rows of its output at a time, sliding down; 0 is all of them.
     band: int = 0
     #: A chain makes this many channels at a time; 0 is all of them.
     channels: int = 0
     parallel: bool = True
+    method: str | Directives = "tiled"

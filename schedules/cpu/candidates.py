@@ -9,12 +9,11 @@ from itertools import product
 from netkiln.dsl.cook_toom import POINTS, is_available
 from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.reduce import AlongAxes
-from netkiln.dsl.types import FLOAT32
 from netkiln.schedules.cpu.cost import FLOAT, Machine, Product, product_of, stage_cycles, winograd_product
 from netkiln.schedules.cpu.folds import SHORT_FOLD
 from netkiln.schedules.cpu.loops import ceil_div
-from netkiln.schedules.cpu.tiled import pixel_axes
 from netkiln.schedules.layout import vector_width
+from netkiln.schedules.legality import allows_winograd
 from netkiln.schedules.records import Tiling, Winograd
 from netkiln.schedules.spec import StageSpec
 from netkiln.targets.description import Cpu
@@ -27,9 +26,16 @@ _LEAST_WINOGRAD_DEPTH = 48
 
 @lru_cache(maxsize=1024)
 def ranked_tilings(spec: StageSpec, machine: Machine) -> list[tuple[float, Tiling]]:
-    """Tilings with their cycles, for a stage that has a channel axis."""
-    tilings = [*_direct_tilings(spec, machine.cpu), *_winograd_tilings(spec, machine)]
+    """Tilings with their cycles, for a stage that is a kernel by itself."""
+    if spec.channel_axis is None:
+        tilings = [generic_tiling(spec, machine.cpu)]
+    else:
+        tilings = [*direct_tilings(spec, machine.cpu), *_winograd_tilings(spec, machine)]
     return sorted(((stage_cycles(spec, tiling, machine), tiling) for tiling in tilings), key=lambda pair: pair[0])
+
+
+def tilings_for(spec: StageSpec, machine: Machine) -> list[Tiling]:
+    return [tiling for _, tiling in ranked_tilings(spec, machine)]
 
 
 def _sizes(extent: int, most: int) -> list[int]:
@@ -46,7 +52,7 @@ def _register_tiles(block: Product, axis: int, lanes: int, cpu: Cpu, spare: int 
                 yield Tiling(axis, lanes, vectors, columns, rows)
 
 
-def _direct_tilings(spec: StageSpec, cpu: Cpu) -> Iterator[Tiling]:
+def direct_tilings(spec: StageSpec, cpu: Cpu) -> Iterator[Tiling]:
     axis, block = spec.channel_axis, product_of(spec)
     assert axis is not None
     lanes = vector_width(block.channels, cpu.lanes(max(spec.output.type.dtype.itemsize, FLOAT)))
@@ -57,16 +63,6 @@ def _direct_tilings(spec: StageSpec, cpu: Cpu) -> Iterator[Tiling]:
         if tiling.rows == 1 or not any(span.before or span.after for span in spec.window[:-1]):
             yield tiling
             yield replace(tiling, outer="channels")
-
-
-def allows_winograd(spec: StageSpec) -> bool:
-    is_plain = isinstance(spec.anchor, Conv) and spec.anchor.groups == 1 and len(spec.window) == 2
-    return (
-        is_plain
-        and spec.packs_weights
-        and spec.nodes[0].type.dtype == FLOAT32
-        and all(s.dilation == 1 for s in spec.window)
-    )
 
 
 def _winograd_tilings(spec: StageSpec, machine: Machine) -> Iterator[Tiling]:
@@ -103,22 +99,12 @@ def generic_tiling(spec: StageSpec, cpu: Cpu) -> Tiling:
     shape, order, native = walked.type.shape, walked.layout.order, cpu.lanes()
     if not order:
         return Tiling()
-    axis, inside = order[0], 1
-    for inner, outer in zip(order, order[1:], strict=False):
-        inside *= shape[inner]
-        if inside >= min(native // 2, SHORT_FOLD) or inner != order[0]:
-            break
-        axis = outer if shape[outer] > shape[inner] else inner
+    axis = order[0]
+    if len(order) > 1 and shape[axis] < min(native // 2, SHORT_FOLD, shape[order[1]]):
+        axis = order[1]
     lanes = min(native, 1 << (shape[axis].bit_length() - 1))
-    if is_fold:
-        return Tiling(
-            axis,
-            lanes,
-            max(
-                count for count in (1, 2, 4) if count == 1 or (axis == order[0] and shape[axis] % (count * lanes) == 0)
-            ),
-        )
-    columns = shape[order[0]] if axis != order[0] else 1
-    if spec.output.type.size > shape[axis] and pixel_axes(spec, axis)[0] != order[0]:
-        columns = 1
-    return Tiling(axis, lanes, columns=columns)
+    if not is_fold:
+        return Tiling(axis, lanes, columns=1 if axis == order[0] else shape[order[0]])
+    # A fold needs several vectors in flight to hide its latency.
+    counts = [count for count in (2, 4) if axis == order[0] and shape[axis] % (count * lanes) == 0]
+    return Tiling(axis, lanes, max(counts, default=1))

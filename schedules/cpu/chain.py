@@ -9,6 +9,7 @@ A chain of stages slides down the image, each keeping only the rows that the nex
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import halide as hl
 
@@ -30,8 +31,6 @@ def schedule_chain(stages: Sequence[StageFuncs], schedule: GroupSchedule, thread
     last, tiling = stages[-1], schedule.stages[-1]
     if len(stages) > 1:
         _slide(stages, schedule, threads)
-    elif last.spec.anchor.has_schedule:
-        last.spec.anchor.schedule(last.result, last.steps, tuple(last.result.args()), cpu.lanes())
     elif tiling.winograd:
         schedule_winograd(last, tiling, schedule.parallel, cpu.lanes())
     else:
@@ -39,6 +38,11 @@ def schedule_chain(stages: Sequence[StageFuncs], schedule: GroupSchedule, thread
         loops = schedule_folds(last, tiling) if is_fold else schedule_tiles(last, tiling, last.extents)
         if schedule.parallel:
             in_parallel(last.result, loops)
+
+
+def overlaps(spec: StageSpec) -> bool:
+    """Whether one row of the stage's output reads input rows that the next reads too."""
+    return spec.window[0].reach > spec.window[0].stride
 
 
 def rows_held(specs: Sequence[StageSpec], band: int) -> list[int]:
@@ -69,14 +73,16 @@ def _slide(stages: Sequence[StageFuncs], schedule: GroupSchedule, threads: hl.Pa
         func.fuse(block, n, block).parallel(block)
 
     held = rows_held([stage.spec for stage in stages], schedule.band)
-    for stage, tiling, rows in zip(stages[:-1], schedule.stages, held, strict=False):
+    for (stage, consumer), tiling, rows in zip(pairwise(stages), schedule.stages, held, strict=False):
         producer, (_, depth, full_height, width) = stage.result, stage.spec.shape
         depth = schedule.channels or round_up(depth, tiling.width)
-        producer.store_at(func, strip).compute_at(func, band).reorder_storage(c, x, y, n)
+        producer.compute_at(func, band).reorder_storage(c, x, y, n)
         producer.bound(x, 0, width).bound_extent(n, 1)
         producer.bound_extent(c, depth) if schedule.channels else producer.bound(c, 0, depth)
         if bands == 1:
             producer.bound(y, 0, full_height)
+        elif overlaps(consumer.spec):
+            producer.store_at(func, strip).fold_storage(y, rows)
         else:
-            producer.fold_storage(y, rows)
+            producer.bound_storage(y, rows)
         schedule_tiles(stage, tiling, (1, depth, rows, width), [n], ROUND_UP)

@@ -18,6 +18,7 @@ USABLE = 0.7
 #: Cycles to enter a tile's reduction and leave it, beyond the work done there.
 _TILE_OVERHEAD = 14
 _LOOP_OVERHEAD = 2
+_KERNEL_OVERHEAD = 300
 
 
 @dataclass(frozen=True)
@@ -82,47 +83,83 @@ def product_of(spec: StageSpec) -> Product:
     return Product(spec.shape[axis], extents[0], extents[1], depth, run, 1 + (len(spec.nodes) - 1) / 2)
 
 
-def stage_cycles(spec: StageSpec, tiling: Tiling, machine: Machine) -> float:
-    """Of a stage that is a kernel by itself, and has a channel axis."""
+@dataclass(frozen=True)
+class Residence:
+    """Where a stage finds its data. By default it is a kernel by itself."""
+
+    #: Whether its input, and its output, belong to a chain and never leave the cache.
+    reads_chain: bool = False
+    writes_chain: bool = False
+    #: The bytes that the whole chain goes over at each step.
+    working_bytes: float = 0
+    slides: bool = False
+    #: How many blocks the channels are divided into.
+    blocks: int = 1
+
+
+def stage_cycles(spec: StageSpec, tiling: Tiling, machine: Machine, residence: Residence | None = None) -> float:
+    residence = residence or Residence()
     if tiling.winograd:
-        return _winograd_cycles(spec, tiling, machine)
-    if spec.is_channelwise:
-        return _channelwise_cycles(spec, tiling, machine)
+        compute = _winograd_cycles(spec, tiling, machine)
+    elif spec.channel_axis is None:
+        compute = spec.operations / tiling.lanes
+    elif spec.is_channelwise:
+        compute = _channelwise_cycles(spec, tiling, machine)
+    else:
+        compute = _product_cycles(spec, tiling, machine, residence)
+    launch = 0 if residence.reads_chain else _KERNEL_OVERHEAD
+    return (compute**2 + _traffic_cycles(spec, tiling, machine, residence) ** 2) ** 0.5 + launch
+
+
+def _traffic_cycles(spec: StageSpec, tiling: Tiling, machine: Machine, residence: Residence) -> float:
+    """To move the activations. Part of that hides behind arithmetic."""
+    read = [0 if operand.is_constant else operand.type.nbytes for operand in spec.operands] or [0]
+    chained = read[0] * residence.reads_chain + spec.output.type.nbytes * residence.writes_chain
+    written = 0 if residence.writes_chain else spec.output.type.nbytes
+    stored = sum(read[residence.reads_chain :]) + written
+    walks = residence.blocks
+    if tiling.outer == "channels" and not residence.slides and walks == 1:
+        walks = ceil_div(spec.shape[tiling.axis], tiling.width)
+    # A walk over some of the channels rereads the input, and moves the rest in pieces that prefetchers miss.
+    reread = 0 if residence.reads_chain or spec.is_channelwise else read[0] * (walks - 1)
+    scattered = (stored if spec.is_channelwise else written) * (walks > 1) / tiling.vectors
+    outside = (stored + written + scattered) * machine.reread(stored + residence.working_bytes)
+    return outside + reread * machine.reread(read[0]) + chained * machine.reread(residence.working_bytes)
+
+
+def _product_cycles(spec: StageSpec, tiling: Tiling, machine: Machine, residence: Residence) -> float:
     product = product_of(spec)
     images = spec.output.type.size // (product.channels * product.columns * product.rows)
     panels, passes = product.panels(tiling), product.passes(tiling) * images
     panel = product.depth * tiling.width * FLOAT
-    image = spec.operands[0].type.nbytes
     groups = spec.anchor.groups if isinstance(spec.anchor, Conv) else 1
     shares_pixels = groups == 1 or product.channels // groups % tiling.width == 0
-    compute = images * product.cycles(
-        tiling, machine, panel * (panels if tiling.outer == "pixels" else 1), shares_pixels
-    )
+    between = panel * (panels / residence.blocks if tiling.outer == "pixels" else 1)
+    if residence.slides and tiling.columns == product.columns:
+        between = residence.working_bytes
+    compute = images * product.cycles(tiling, machine, between, shares_pixels)
+    if residence.slides:
+        compute += images * product.rows * _overflow(panel * panels, residence.working_bytes, machine)
     # Only the first pass over a panel overlaps with fetching it.
-    stall = max(panel * panels / machine.weight_bytes_per_cycle - compute / passes, 0)
-    # Walking the image once per panel rereads the input, and writes the output in pieces that prefetchers miss.
-    rewalk = (panels - 1) * image / groups * machine.reread(image) / 4 + spec.output.type.nbytes * machine.reread(
-        spec.output.type.nbytes
-    ) / tiling.vectors
-    return compute + stall + (rewalk if tiling.outer == "channels" and panels > 1 else 0)
+    return compute + max(panel * panels / machine.weight_bytes_per_cycle - compute / passes, 0)
+
+
+def _overflow(size: float, working_bytes: float, machine: Machine) -> float:
+    """The further cycles to read `size` bytes, if the working set is too large for the L2 cache."""
+    return size * max(machine.reread(working_bytes) - 1 / machine.cpu.l2_bytes_per_cycle, 0)
 
 
 def _channelwise_cycles(spec: StageSpec, tiling: Tiling, machine: Machine) -> float:
     cpu, product, across = machine.cpu, product_of(spec), spec.window[-1]
     tap_rows = math.prod(span.taps for span in spec.window[:-1])
-    pixels = tiling.columns * tiling.rows
+    sums = tiling.columns * tiling.rows * tiling.vectors
     distinct = min((tiling.columns - 1) * across.stride + across.reach, tiling.columns * across.taps) * tiling.rows
     loads = tiling.vectors * (distinct + across.taps * isinstance(spec.anchor, Conv))
-    step = _overlapped(
-        pixels * tiling.vectors * across.taps / cpu.multiply_adds,
-        loads / cpu.loads,
-        across.taps * cpu.multiply_add_latency / 2,
-    )
-    tile = tap_rows * (step + _LOOP_OVERHEAD) + pixels * tiling.vectors * product.finish + _TILE_OVERHEAD / 2
+    latency = across.taps * cpu.multiply_add_latency / 2
+    step = _overlapped(sums * across.taps / cpu.multiply_adds, loads / cpu.loads, latency)
+    tile = tap_rows * (step + _LOOP_OVERHEAD) + sums * product.finish + _TILE_OVERHEAD / 2
     images = spec.output.type.size // (product.channels * product.columns * product.rows)
-    image = spec.operands[0].type.nbytes
-    rewalk = image * machine.reread(image) if tiling.outer == "channels" else 0
-    return images * product.passes(tiling) * product.panels(tiling) * tile + rewalk
+    return images * product.passes(tiling) * product.panels(tiling) * tile
 
 
 def winograd_product(spec: StageSpec, height: int, width: int, down: int, across: int) -> Product:
@@ -170,6 +207,6 @@ def _winograd_cycles(spec: StageSpec, tiling: Tiling, machine: Machine) -> float
         lift *= cpu.lanes() / 2
     lower = blocks * count * planes * round_up(channels, tiling.width) / tiling.lanes
     lower *= 1 + (0.5 if tiles.width > 1 else 0) + cpu.vector_bytes * machine.reread(products) * 1.5
-    reread = blocks * panels * lifted * max(machine.reread(resident) - 1 / cpu.l2_bytes_per_cycle, 0) / 2
+    reread = blocks * panels * _overflow(lifted, resident, machine) / 2
     finish = spec.output.type.size / tiling.lanes * product_of(spec).finish
     return blocks * multiply + cold + (blocks - 1) * warm + lift + lower + reread + finish

@@ -49,7 +49,7 @@ def schedule_tiles(
     single = [variable for variable in at if variable.name() not in used]
     func.reorder(*[*tile, *inner, *single, *(loop.variable for loop in loops), *outer])
 
-    accumulates = _is_accumulator(stage)
+    accumulates = stage.accumulates
     for step in stage.steps:
         step.compute_at(func, loops[0].variable) if accumulates else step.compute_root()
     if accumulates:
@@ -62,14 +62,6 @@ def schedule_tiles(
     if spec.channel_axis is not None:  # the tests that would be peeled off are few and well predicted
         func.never_partition_all()
     return loops
-
-
-def _is_accumulator(stage: StageFuncs) -> bool:
-    """Whether the only step is one reduction for each element of the result."""
-    if len(stage.steps) != 1 or stage.steps[0].num_update_definitions() != 1:
-        return False
-    wanted = [repr(hl.Expr(variable)) for variable in stage.result.args()]
-    return list(map(repr, stage.steps[0].update_args(0))) == wanted
 
 
 def order_reduction(sums: hl.Func, tile: list[hl.Var], window: Window, is_channelwise: bool = False) -> None:

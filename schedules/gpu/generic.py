@@ -10,8 +10,8 @@ def schedule_on_gpu(stage: StageFuncs, gpu: Gpu) -> None:
     at = stage.result.args()
     order = [at[axis] for axis in stage.spec.output.layout.order]
     _one_thread_each(stage.result, order, gpu)
-    if len(stage.steps) == 1 and stage.steps[0].dimensions() == len(at):
-        return  # an accumulator, which each thread keeps for itself
+    if stage.accumulates:
+        return  # each thread keeps its own sum
     for step in stage.steps:
         step.compute_root()
         _one_thread_each(step, step.args(), gpu)

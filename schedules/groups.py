@@ -1,0 +1,57 @@
+"""Groups: the stages that one kernel runs, and which stages can share one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from netkiln.dsl.layers.conv import Conv
+from netkiln.dsl.layers.elementwise import Elementwise
+from netkiln.dsl.rewrites.matching import is_private
+from netkiln.dsl.tensor import Tensor
+from netkiln.schedules.fusion import Stage
+from netkiln.schedules.kernel import Kernel
+from netkiln.schedules.records import GroupSchedule
+from netkiln.targets.description import Target
+
+
+@dataclass(frozen=True)
+class Group:
+    stages: tuple[Stage, ...]
+    schedule: GroupSchedule
+
+    @property
+    def name(self) -> str:
+        return self.stages[-1].name
+
+    @property
+    def arguments(self) -> list[Tensor]:
+        """The tensors that the kernel reads from memory, then the one that it writes."""
+        read = [tensor for index, stage in enumerate(self.stages) for tensor in stage.operands[index > 0 :]]
+        return [*read, self.stages[-1].result]
+
+    def kernel(self, target: Target) -> Kernel:
+        return Kernel(tuple(stage.spec for stage in self.stages), self.schedule, target)
+
+
+def can_chain(producer: Stage, consumer: Stage) -> bool:
+    """Whether `consumer` is a 2-D window over `producer`'s result, which nothing else needs."""
+    first, second = producer.spec, consumer.spec
+    reads = sum(node.inputs.count(0) for node in second.nodes)
+    if consumer.operands[:1] != (producer.result,) or reads > 1 or consumer.operands.count(producer.result) > 1:
+        return False
+    if len(second.window) != 2 or min(*first.shape[2:], *second.shape[2:]) == 1 or not is_private(producer.result):
+        return False
+    if any(node.layer.strict_float or node.layer.has_schedule for spec in (first, second) for node in spec.nodes):
+        return False
+    is_dense = isinstance(second.anchor, Conv) and second.anchor.groups == 1
+    return (is_dense or second.is_channelwise) if first.window else is_dense and isinstance(first.anchor, Elementwise)
+
+
+def chains(stages: Sequence[Stage]) -> list[list[Stage]]:
+    """Divides stages into the longest runs that could each share a kernel."""
+    ending_in: dict[Tensor, list[Stage]] = {}
+    for stage in stages:
+        before = ending_in.get(stage.operands[0]) if stage.operands else None
+        run = ending_in.pop(stage.operands[0]) if before and can_chain(before[-1], stage) else []
+        run.append(stage)
+        ending_in[stage.result] = run
+    return list(ending_in.values())

@@ -1,0 +1,116 @@
+"""Which schedules give a right kernel. Kernels run without checks, so all that could go wrong is refused here."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from netkiln.dsl.cook_toom import is_available
+from netkiln.dsl.layers.conv import Conv
+from netkiln.dsl.layers.reduce import AlongAxes
+from netkiln.dsl.types import FLOAT32
+from netkiln.schedules.cpu.chain import overlaps
+from netkiln.schedules.cpu.loops import ceil_div
+from netkiln.schedules.cpu.tiled import pixel_axes
+from netkiln.schedules.records import METHODS, GroupSchedule, Tiling
+from netkiln.schedules.spec import StageSpec
+from netkiln.targets.arena import round_up
+
+#: Larger tiles would only spill, and take Halide minutes.
+MOST_WIDTH, MOST_SUMS = 256, 64
+
+Fault = tuple[str, str]
+
+
+def allows_winograd(spec: StageSpec) -> bool:
+    is_plain = isinstance(spec.anchor, Conv) and spec.anchor.groups == 1 and len(spec.window) == 2
+    is_dilated = any(span.dilation > 1 for span in spec.window)
+    return is_plain and not is_dilated and spec.packs_weights and spec.nodes[0].type.dtype == FLOAT32
+
+
+def faults(specs: Sequence[StageSpec], schedule: GroupSchedule) -> Iterator[Fault]:
+    """Each field that is wrong, and what it must be."""
+    if isinstance(schedule.method, str) and schedule.method not in METHODS:
+        yield "method", f"one of {', '.join(METHODS)}"
+    if schedule.method == "own" and not specs[0].anchor.has_schedule:
+        yield "method", "another, since the layer has no schedule of its own"
+    if schedule.method == "tiled" and specs[0].anchor.has_schedule:
+        yield "method", "another, since the layer has a schedule of its own"
+    if schedule.method != "tiled":
+        if len(specs) > 1:
+            yield "method", "'tiled' in a group of several stages"
+        return
+    for spec, tiling in zip(specs, schedule.stages, strict=True):
+        yield from _tiling_faults(spec, tiling)
+    if len(specs) > 1:
+        yield from _chain_faults(specs, schedule)
+    else:
+        yield from ((field, "0 in a group of one stage") for field in ("band", "channels") if getattr(schedule, field))
+
+
+def _tiling_faults(spec: StageSpec, tiling: Tiling) -> Iterator[Fault]:
+    axes = range(max(len(spec.shape), 1)) if spec.channel_axis is None else [spec.channel_axis]
+    if tiling.axis not in axes:
+        yield "axis", f"one of {list(axes)}"
+        return
+    if tiling.lanes not in (1, 2, 4, 8, 16, 32, 64):
+        yield "lanes", "a power of two, up to 64"
+    if not 1 <= tiling.width <= MOST_WIDTH:
+        yield "vectors", f"at least 1, and no more than {MOST_WIDTH} lanes in all"
+    if tiling.outer not in ("pixels", "channels"):
+        yield "outer", "'pixels' or 'channels'"
+    is_fold = isinstance(spec.anchor, AlongAxes)
+    extent = (*(spec.anchor_inputs[0].shape if is_fold else spec.shape), 1)[tiling.axis]
+    if spec.channel_axis is None and tiling.width > extent:
+        yield "lanes", f"no more, times vectors, than the {extent} elements along the axis"
+    block = [1, 1] if is_fold else [*(spec.shape[axis] for axis in pixel_axes(spec, tiling.axis)), 1, 1]
+    if tiling.winograd:
+        yield from _winograd_faults(spec, tiling)
+        block = [tiling.winograd.across, tiling.winograd.down]
+    for field, most in zip(("columns", "rows"), block, strict=False):
+        if not 1 <= getattr(tiling, field) <= most:
+            yield field, f"from 1 to {most}"
+    if tiling.vectors * tiling.columns * tiling.rows > MOST_SUMS:
+        yield "columns", f"no more than {MOST_SUMS}, times rows and vectors"
+
+
+def _winograd_faults(spec: StageSpec, tiling: Tiling) -> Iterator[Fault]:
+    tiles = tiling.winograd
+    assert tiles
+    if not allows_winograd(spec):
+        yield "winograd", "null, except for a plain 2-D float32 convolution with constant weights"
+        return
+    for size, count, span, extent, least in zip(
+        ("height", "width"), ("down", "across"), spec.window, spec.shape[2:], (2, 1), strict=True
+    ):
+        sizes = [m for m in range(least, 9) if is_available(m, span.taps, span.stride)]
+        if getattr(tiles, size) not in sizes:
+            yield f"winograd.{size}", f"one of {sizes}"
+        elif not 1 <= getattr(tiles, count) <= (most := ceil_div(extent, getattr(tiles, size))):
+            yield f"winograd.{count}", f"from 1 to {most}"
+
+
+def _chain_faults(specs: Sequence[StageSpec], schedule: GroupSchedule) -> Iterator[Fault]:
+    if not 0 <= schedule.band < specs[-1].shape[2]:
+        yield "band", f"from 0 to {specs[-1].shape[2] - 1}"
+    if schedule.band and sum(map(overlaps, specs[1:])) > 1:  # Halide would slide one, and recompute the other
+        yield "band", "0 where more than one stage after the first has overlapping windows"
+    for tiling in schedule.stages:
+        if tiling.winograd:
+            yield "winograd", "null in a group of several stages"
+        if tiling.axis != 1:
+            yield "axis", "1 in a group of several stages"
+        if schedule.band and tiling.rows > 1:
+            yield "rows", "1 in a group that slides by bands"
+    for (producer, made), (consumer, read) in pairwise(zip(specs, schedule.stages, strict=True)):
+        channels = producer.shape[1]
+        if consumer.is_channelwise and round_up(channels, read.width) > round_up(channels, made.width):
+            yield "vectors", "such that no stage reads further past the last channel than the one before it writes"
+    if schedule.channels:
+        whole = round_up(specs[-1].shape[1], schedule.stages[-1].lanes)
+        if not all(spec.is_channelwise for spec in specs[1:]):
+            yield "channels", "0, unless every stage after the first is depthwise or a pool"
+        elif (
+            schedule.channels < 0
+            or whole % schedule.channels
+            or any(schedule.channels % t.width for t in schedule.stages)
+        ):
+            yield "channels", f"a divisor of {whole} and a multiple of each stage's lanes times vectors"
