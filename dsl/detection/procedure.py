@@ -3,9 +3,10 @@
 Greedy selection is a loop in which each statement reads what the others wrote. Funcs cannot depend on each other
 in a circle, so all the variables share one Func, and the loop is a single update of it over the domain
 
-    for turn:  for statement (unrolled):  for trip:  for lane (a vector):
+    for round:  for turn:  for statement (unrolled):  for trip:  for lane (a vector):
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -72,7 +73,7 @@ class Procedure:
         self.memory = hl.Func("memory")
         self.memory[slot, *row] = tuple(hl.cast(part, 0) for part in TYPES)
         self._used = [0] * len(TYPES)
-        self._running = self.array(WORD)
+        self._skipped = self.array(WORD)
 
     def array(self, element: hl.Type, size: int = 1) -> Array:
         part = TYPES.index(element)
@@ -90,10 +91,13 @@ class Procedure:
         """Runs `body` for as long as `condition` holds at the start of a turn."""
         most_trips = max(statement.trips for statement in body(hl.i32(0), hl.i32(0)))
         count = len(body(hl.i32(0), hl.i32(0))) + 1
-        domain = hl.RDom([(0, LANES), (0, most_trips), (0, count), (0, most_turns)])
-        lane, trip, which, _ = (domain[axis] for axis in range(4))
-        running = self._running[0] != 0
-        statements = [Statement(self._running.at(), condition)]
+        # A Halide loop cannot break, but its extent is trimmed to fit a `where`, so later rounds have no turns.
+        turns = math.isqrt(most_turns - 1) + 1
+        domain = hl.RDom([(0, extent) for extent in (LANES, most_trips, count, turns, turns)])
+        lane, trip, which, turn = (domain[axis] for axis in range(4))
+        domain.where(turn < turns - hl.i32(self._skipped[0]))
+        running = self._skipped[0] == 0
+        statements = [Statement(self._skipped.at(), hl.select(condition, 0, turns))]
         statements += [s._replace(condition=running & s.condition) for s in body(trip, lane)]
 
         def current(values: list[hl.Expr]) -> hl.Expr:
