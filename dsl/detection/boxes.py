@@ -1,5 +1,6 @@
 """Layers that give boxes. Selection reads through them, so only the boxes that it looks at are ever decoded."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -63,6 +64,10 @@ class Boxes(Layer):
     def corners(self, box: Index, *inputs: Source) -> list[hl.Expr]:
         x, y = (self.span(box, axis, *inputs) for axis in (0, 1))
         return [x.low, y.low, x.high, y.high]
+
+    def candidate(self, image: hl.Expr, box: hl.Expr, label: hl.Expr, *inputs: Source) -> list[hl.Expr]:
+        """The corners that a score stands for. Boxes are shared by the classes unless they have an axis for them."""
+        return self.corners([image, box, label][: inputs[0].type.rank - 1], *inputs)
 
     def infer(self, first: TensorType, *others: TensorType) -> TensorType:
         if first.rank < 2 or first.shape[-1] != 4 or any(x.dtype.kind != "f" for x in (first, *others)):
@@ -130,11 +135,13 @@ def decode_boxes(
 
     Priors are corners, in any shape that holds M rows of 4; variances are one number, four, or four for each prior.
     The codings are Caffe's. With `y_first`, every input has y before x, as in TensorFlow; the result does not.
+    Offsets for each class are (batch, M, classes, 4).
     """
 
     def as_rows(table: Operand) -> Operand:
         tensor = table if isinstance(table, Tensor) else offsets.network.constant(np.asarray(table, FLOAT32))
-        return reshape(tensor, offsets.shape[-2:]) if tensor.type.size == np.prod(offsets.shape[-2:]) else tensor
+        rows = (offsets.shape[1], 1, 4) if offsets.rank == 4 else offsets.shape[-2:]
+        return reshape(tensor, rows) if tensor.type.size == math.prod(rows) else tensor
 
     with explained("decode_boxes", name):
         if coding not in CODINGS:

@@ -35,7 +35,7 @@ class Detections(Layer):
         label = kept[image, row] % self.classes
         fields = [label + self.first_label, scores.broadcast([image, box, label])]
         found = hl.Func("found")
-        found[at] = hl.mux(column, [*map(hl.f32, fields), *self.boxes.corners([image, box], *box_inputs)])
+        found[at] = hl.mux(column, [*map(hl.f32, fields), *self.boxes.candidate(image, box, label, *box_inputs)])
         return Definition(hl.select(kept[image, row] >= 0, found[at], hl.select(column == 0, -1.0, 0.0)), (found,))
 
     def schedule(self, output: hl.Func, steps: tuple[hl.Func, ...], at: Coordinates, lanes: int) -> None:
@@ -84,8 +84,10 @@ def detect(
 ) -> Tensor:
     """Suppresses overlaps within each class, and gives the best `top_k` as rows of label, score and corners.
 
-    `boxes` is (batch, M, 4) and `scores` (batch, M, classes). The result is (batch, top_k, 6), best first; unused
-    rows are (-1, 0, 0, 0, 0, 0). In each class but `background`, the best `candidates_per_class` of the scores above
+    `scores` is (batch, M, classes), and `boxes` (batch, M, 4) or (batch, M, classes, 4). The result is
+    (batch, top_k, 6), best first; unused rows are (-1, 0, 0, 0, 0, 0).
+
+    In each class but `background`, the best `candidates_per_class` of the scores above
     `score_threshold` (or equal to it, if `inclusive`) are visited in order, until `kept_per_class` are kept. A box is
     dropped if its IoU with a kept one is above `iou_threshold`, which each kept box multiplies by `eta` while it is
     above 0.5. A threshold may be a tensor of one element. Class c gets the label `first_label` + c.

@@ -16,7 +16,7 @@ from netkiln.errors import ShapeError
 
 #: Height, then width.
 Pair = tuple[float, float]
-Convention = Literal["paddle", "caffe", "ncnn"]
+Convention = Literal["paddle", "paddle_min_max", "caffe", "ncnn"]
 
 SSD_VARIANCES = (0.1, 0.1, 0.2, 0.2)
 
@@ -91,7 +91,8 @@ def prior_boxes(
     square of side sqrt(min * max). The `convention` decides the rest:
 
     - "paddle": the large square comes last, and repeated ratios are dropped. If either step is 0, both are automatic.
-    - "caffe": the large square comes second, as in OpenCV and Paddle's `min_max_aspect_ratios_order`.
+    - "paddle_min_max": the large square comes second, as with Paddle's `min_max_aspect_ratios_order`.
+    - "caffe": the same order, but each step is automatic on its own, as in OpenCV.
     - "ncnn": as Caffe, but every ratio is used as given, even 1.
     """
     with explained("prior_boxes", name):
@@ -109,7 +110,7 @@ def prior_boxes(
             oblongs = [(side / root, side * root) for root in roots]
             large = [_pair(math.sqrt(side * max_sizes[index]))] if len(max_sizes) else []
             sizes += [(side, side), *(oblongs + large if convention == "paddle" else large + oblongs)]
-        if convention == "paddle" and 0 in _pair(steps):
+        if convention.startswith("paddle") and 0 in _pair(steps):
             steps = 0
         boxes = anchor_grid(features, image, sizes, steps=steps, offsets=[offset], clip=clip, name=name)
     return boxes, features.network.constant(np.full(boxes.shape, variances, np.float32))

@@ -5,7 +5,8 @@ suppressing class by class and then cutting to the best gives, but can stop as s
 """
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -70,28 +71,26 @@ class Suppress(Layer):
 
         newest, label = hl.i32(count[0]), queue.taken % rules.classes
         quotas = [(seen_in_class, rules.candidates_per_class), (kept_in_class, rules.kept_per_class)]
-        is_closed = reduce(
-            hl.Expr.__or__, [used[label] >= most for used, most in quotas if most], hl.cast(hl.Bool(), 0)
-        )
+        is_open = _all(used[label] < most for used, most in quotas if most)
         limit = hl.f32(most_overlap[()])
         if rules.eta < 1:
             limit = hl.select(kept_in_class[label] == 0, limit, tightening[label])
 
         def consider_next(trip: hl.Expr, lane: hl.Expr) -> list[Statement]:
             # The candidate is written after the kept boxes, and joins them if the count then grows.
-            candidate = self.boxes.corners([row[0], queue.taken // rules.classes], *box_inputs)
+            candidate = self.boxes.candidate(row[0], queue.taken // rules.classes, label, *box_inputs)
             other_label, *other = (array.at(trip * LANES, lane).value for array in (labels, *corners))
             is_rival = (trip * LANES + lane < newest) & (other_label == labels[newest])
             overlap, worst = _overlap([array[newest] for array in corners], other), overlaps.at(0, lane)
             greater = hl.select(is_rival & (overlap > worst.value), overlap, worst.value)
-            is_clear = reduce(hl.Expr.__and__, [overlaps[i] <= limit for i in range(LANES)])
+            is_clear = _all(overlaps[i] <= limit for i in range(LANES))
             statements = [
-                *queue.take(trip, drop_block=is_closed),
+                *queue.take(trip, keep_block=is_open),
                 Statement(kept.at(newest), queue.taken),
                 *(Statement(a.at(newest), v) for a, v in zip((labels, *corners), (label, *candidate), strict=True)),
                 Statement(worst, hl.f32(0), lanes=LANES),
                 Statement(worst, greater, trip * LANES < newest, trips=groups, lanes=LANES),
-                Statement(is_kept.at(), is_clear & ~is_closed),
+                Statement(is_kept.at(), is_clear & is_open),
                 Statement(count.at(), count[0] + is_kept[0]),
             ]
             if rules.eta < 1:
@@ -112,6 +111,10 @@ class Suppress(Layer):
         schedule_tournament(output, steps, list(at[::-1]), lanes)
 
 
+def _all(conditions: Iterable[hl.Expr]) -> hl.Expr:
+    return reduce(operator.and_, conditions, hl.cast(hl.Bool(), 1))
+
+
 def _overlap(a: Sequence[hl.Expr], b: Sequence[hl.Expr]) -> hl.Expr:
     """Intersection over union. It is NaN, which exceeds no threshold, for two empty boxes."""
     width, height = (hl.max(hl.min(a[i + 2], b[i + 2]) - hl.max(a[i], b[i]), 0) for i in (0, 1))
@@ -123,7 +126,8 @@ def suppress(
     boxes: Tensor, scores: Tensor, score_threshold: Threshold, iou_threshold: Threshold, rules: Rules
 ) -> Tensor:
     """Checks what every kind of suppression is given, and adds the layer."""
-    if boxes.rank != 3 or boxes.shape[2] != 4 or boxes.dtype.kind != "f":
+    is_per_class = rules.classes > 1 and boxes.shape[2:] == (rules.classes, 4)
+    if not (boxes.shape[2:] == (4,) or is_per_class) or boxes.dtype.kind != "f":
         raise ShapeError(f"boxes must be floats of shape (batch, boxes, 4), not {boxes.type}")
     if (scores.shape[0], scores.shape[-1]) != (boxes.shape[0], boxes.shape[1] * rules.classes):
         raise ShapeError(f"the scores are not for {boxes.shape[0]} images of {boxes.shape[1]} boxes each")

@@ -77,7 +77,7 @@ class Tournament:
         key = key_of(*(winners[leaf, *procedure.row][part] for part in (0, 1)))
         if excluded is not None:
             key = hl.select(leaf % classes == excluded, NOTHING, key)
-        procedure.assign(self.tree.at(0)._replace(address=self.tree.start + self.first_leaf + leaf), key)
+        procedure.assign(self.tree.at(self.first_leaf + leaf), key)
         if self.first_leaf:
             node = self.first_leaf - 1 - hl.RDom([(0, self.first_leaf)]).x
             procedure.assign(self.tree.at(node), self._best_child(node))
@@ -94,8 +94,8 @@ class Tournament:
         """The index of the entry that was last taken."""
         return hl.clamp(index_in(self._taken[0]), 0, self.size - 1)
 
-    def take(self, trip: hl.Expr, drop_block: hl.Expr | bool = False) -> list[Statement]:
-        """Statements that remove the best entry, and with `drop_block` the rest of its block too."""
+    def take(self, trip: hl.Expr, keep_block: hl.Expr | bool = True) -> list[Statement]:
+        """Statements that remove the best entry, and unless `keep_block` the rest of its block too."""
         is_in_last_row = self.taken >= (self.block_size - 1) * self.blocks
         block = hl.select(is_in_last_row, self.taken - self.size, self.taken) % self.blocks
         index, exists = self._member(block, trip)
@@ -106,7 +106,7 @@ class Tournament:
             Statement(self._taken.at(), self.best),
             Statement(self._next.at(), NOTHING),
             Statement(self._next.at(), hl.max(self._next[0], remaining), trips=self.block_size),
-            Statement(self.tree.at(node), hl.select(drop_block, NOTHING, self._next[0])),
+            Statement(self.tree.at(node), hl.select(keep_block, self._next[0], NOTHING)),
         ]
         while deepest:
             node, deepest = hl.max(node - 1, 0) // _CHILDREN, (deepest - 1) // _CHILDREN

@@ -1,20 +1,36 @@
 """The detection head of YOLOv3 and its descendants."""
 
 from collections.abc import Sequence
+from typing import Literal
 
+import halide as hl
 import numpy as np
 
 from netkiln.dsl.detection.boxes import decode_boxes
 from netkiln.dsl.detection.detections import BestClasses, detection_rows
 from netkiln.dsl.detection.priors import Pair, anchor_grid
 from netkiln.dsl.detection.suppression import Rules, Threshold, check_counts, suppress
-from netkiln.dsl.layers.activations import sigmoid
 from netkiln.dsl.layers.concat import concat
+from netkiln.dsl.layers.elementwise import elementwise
 from netkiln.dsl.layers.reduce import reduce_max
 from netkiln.dsl.layers.views import reshape, transpose
 from netkiln.dsl.network import explained
 from netkiln.dsl.tensor import Tensor
+from netkiln.dsl.transcendental import sigmoid, softplus
 from netkiln.errors import ShapeError
+
+
+@elementwise
+def darknet_score(objectness: hl.Expr, best_class: hl.Expr) -> hl.Expr:
+    return sigmoid(objectness) * sigmoid(best_class)
+
+
+@elementwise
+def ncnn_score(objectness: hl.Expr, best_class: hl.Expr) -> hl.Expr:
+    return sigmoid(objectness - softplus(-best_class))
+
+
+_SCORES = {"darknet": darknet_score, "ncnn": ncnn_score}
 
 
 def detect_yolo(
@@ -26,22 +42,26 @@ def detect_yolo(
     iou_threshold: Threshold = 0.45,
     top_k: int = 100,
     first_label: int = 0,
+    convention: Literal["darknet", "ncnn"] = "darknet",
     name: str | None = None,
 ) -> Tensor:
     """Detections, as `detect` gives them, from heads of shape (batch, anchors * (5 + classes), H, W).
 
     Each head has its `anchors`, as (height, width) in pixels, and its stride. An anchor's channels are the logits of
-    x, y, width, height, objectness and the classes. Its score is the objectness times that of its best class, and
-    passes if it reaches the threshold. Boxes suppress each other whatever their classes.
+    x, y, width, height, objectness and the classes. From objectness o and best class c, Darknet's score is
+    sigmoid(o) * sigmoid(c), and ncnn's is 1 / (1 + exp(-o) * (1 + exp(-c))). A score equal to the threshold passes,
+    and boxes suppress each other whatever their classes.
     """
     with explained("detect_yolo", name):
         check_counts(top_k=top_k)
         if not len(heads) == len(anchors) == len(strides) > 0:
             raise ShapeError("it needs at least one head, and a list of anchors and a stride for each")
+        if convention not in _SCORES:
+            raise ShapeError(f"convention {convention!r} is not one of {', '.join(_SCORES)}")
         parts = [_per_anchor(*level) for level in zip(heads, anchors, strides, strict=True)]
         logits, priors, cell_sizes = (concat(column, axis=-2) for column in zip(*parts, strict=True))
         boxes, classes = decode_boxes(logits[..., :4], priors, cell_sizes, coding="yolo"), logits[..., 5:]
-        scores = sigmoid(logits[..., 4]) * sigmoid(reduce_max(classes, 2))
+        scores = _SCORES[convention](logits[..., 4], reduce_max(classes, 2))
         kept = suppress(boxes, scores, score_threshold, iou_threshold, Rules(int(top_k), inclusive=True))
         labelled = BestClasses(1)(kept, classes)
         return detection_rows(labelled, boxes, scores[..., None], classes.shape[2], first_label, name)
