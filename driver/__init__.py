@@ -19,8 +19,21 @@ if TYPE_CHECKING:
     from netkiln.dsl.importers import read as read
     from netkiln.targets.model import Model as Model
     from netkiln.targets.model import load as load
+    from netkiln.timing.contest import bench as bench
+    from netkiln.timing.report import html_report as html_report
+    from netkiln.inspection import inspect as inspect
+    from netkiln.photos import read_photo as read_photo
 else:
-    _HOMES = {"compile": "compiler", "read": "dsl.importers", "load": "targets.model", "Model": "targets.model"}
+    _HOMES = {
+        "bench": "timing.contest",
+        "compile": "compiler",
+        "html_report": "timing.report",
+        "inspect": "inspection",
+        "load": "targets.model",
+        "Model": "targets.model",
+        "read": "dsl.importers",
+        "read_photo": "photos",
+    }
 
     def _dsl_names() -> dict[str, object]:
         return {name: value for name, value in vars(import_module("netkiln.dsl")).items() if callable(value)}

@@ -1,0 +1,26 @@
+"""The `netkiln` command. Each command imports the compiler only when it runs, which keeps `--help` quick."""
+
+import sys
+
+import typer
+
+from netkiln.cli import bench, compile, inspect, run
+from netkiln.errors import NetkilnError
+
+app = typer.Typer(
+    help="Compiles neural networks ahead of time into one small native library.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (compile.compile, run.run, bench.bench, inspect.inspect):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="netkiln")
+    except (NetkilnError, OSError) as error:
+        print(f"netkiln: {error}", file=sys.stderr)
+        sys.exit(1)

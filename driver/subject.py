@@ -1,0 +1,81 @@
+"""What MODEL stands for: a model file, a Network in a Python file or in memory, or a build folder."""
+
+import os
+import re
+import runpy
+import sys
+import traceback
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+from netkiln.dsl.importers import read
+from netkiln.dsl.network import Network
+from netkiln.errors import ModelFileError, NetkilnError
+from netkiln.targets.manifest import Port, read_manifest
+
+ModelLike: TypeAlias = Network | str | os.PathLike[str]
+Shapes: TypeAlias = Mapping[str, Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A network, and the file that other engines can read it from, if there is one."""
+
+    network: Network
+    file: Path | None = None
+
+    @property
+    def inputs(self) -> list[Port]:
+        return [Port(name, list(tensor.shape), tensor.dtype.name) for name, tensor in self.network.inputs.items()]
+
+
+def build_folder(
+    model: ModelLike, shapes: Shapes | None, outputs: Sequence[str] | None, target: str, schedule: object
+) -> Path | None:
+    """The folder, if `model` is a build. The other arguments are what was asked of it, which must then be nothing."""
+    if isinstance(model, Network) or not Path(model).is_dir():
+        return None
+    read_manifest(Path(model))
+    if shapes or outputs or (target, schedule) != ("host", "default"):
+        raise NetkilnError(f"{model} is already built, so its shapes, outputs, target and schedule cannot change")
+    return Path(model)
+
+
+def open_subject(model: ModelLike, shapes: Shapes | None = None, outputs: Sequence[str] | None = None) -> Subject:
+    """`model` is a Network, a model file, or "file.py:name" for a Network or a function that returns one."""
+    if isinstance(model, Network):
+        net = model
+    elif script := re.fullmatch(r"(.+\.py)(?::(\w+))?", os.fspath(model), re.IGNORECASE):
+        net = _from_script(Path(script[1]), script[2])
+    elif Path(model).is_dir():
+        raise ModelFileError(f"{model} is a folder, but this needs a model file or file.py:name")
+    else:
+        return Subject(read(model, shapes, outputs or None), Path(model))
+    if shapes:
+        raise NetkilnError(f"network {net.name!r} is written in Python, so its shapes are set there")
+    return Subject(net.copy({name: net.outputs.get(name) or net[name] for name in outputs}) if outputs else net)
+
+
+def _from_script(path: Path, name: str | None) -> Network:
+    if not path.is_file():
+        raise ModelFileError(f"{path} does not exist")
+    if name is None:
+        raise ModelFileError(f"say which Network of {path} to use, as {path}:NAME")
+    sys.path.insert(0, folder := str(path.resolve().parent))  # as `python file.py` would
+    try:
+        names = runpy.run_path(str(path))
+        if name not in names:
+            raise ModelFileError(f"{path} defines nothing named {name!r}")
+        net = names[name]() if callable(names[name]) else names[name]
+    except NetkilnError:
+        raise
+    except Exception as error:
+        lines = [f":{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__) if frame[0] == str(path)]
+        raise ModelFileError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(folder)
+    if not isinstance(net, Network):
+        raise ModelFileError(f"{path}:{name} gives a {type(net).__name__}, not a Network")
+    return net

@@ -1,0 +1,214 @@
+"""`nk.bench`: builds the entrants, checks their outputs, then times those that are right."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import loky
+import numpy as np
+
+from netkiln import engines
+from netkiln.agreement import TOLERANCE, detection_outputs, distances
+from netkiln.arrays import Inputs, sample_inputs
+from netkiln.child import Child
+from netkiln.compiler import build
+from netkiln.engines.base import Engine, Job
+from netkiln.engines.compiled import Compiled
+from netkiln.engines.ncnn import Ncnn, convert_for_ncnn
+from netkiln.errors import BuildError, NetkilnError, RunError, ScheduleError
+from netkiln.inspection import arena_map
+from netkiln.schedules.plan import ScheduleChoice, plan_network
+from netkiln.subject import ModelLike, Shapes, build_folder, open_subject
+from netkiln.targets.catalog import find_target
+from netkiln.targets.manifest import Manifest, read_manifest
+from netkiln.targets.runners import Array, runs_natively
+from netkiln.timing.results import Benchmark, Entrant, KernelTime, Roofline
+from netkiln.timing.roofline import cpu_name, measure_roofline
+from netkiln.timing.stopwatch import Stopwatch, start, take_turns
+
+#: Peers get ten times netkiln's tolerance, so that mere rounding never takes a fast one out of the contest.
+_PEER_TOLERANCE = 10 * TOLERANCE
+
+
+def bench(
+    model: ModelLike,
+    schedules: Sequence[ScheduleChoice] | Mapping[str, ScheduleChoice] = ("default",),
+    against: Sequence[str] = (),
+    *,
+    threads: int = 1,
+    seconds: float = 2,
+    layers: bool = False,
+    target: str = "host",
+    shapes: Shapes | None = None,
+    outputs: Sequence[str] | None = None,
+    inputs: Inputs = None,
+    twins: Sequence[str | os.PathLike[str]] = (),
+) -> Benchmark:
+    """Times `model` for about `seconds` under each of `schedules`, and in each of the engines named in `against`.
+
+    `model` is a Network, a model file, "file.py:name" or a build folder. A dict of schedules gives them names.
+    `twins` are files of the same model in other formats, for peers that read no other. `layers` also times each kernel.
+
+    >>> result = nk.bench("resnet18.onnx", ["naive", "default"], against=["onnxruntime"])
+    >>> result["onnxruntime"].median / result["default"].median
+    """
+    if unknown := [name for name in against if name not in engines.PEERS]:
+        raise NetkilnError(f"unknown engine {unknown[0]!r}; the engines are {', '.join(engines.PEERS)}")
+    if missing := [twin for twin in twins if not Path(twin).is_file()]:
+        raise NetkilnError(f"{missing[0]} does not exist")
+    if outputs and against:
+        raise NetkilnError("peers would run the whole model, so they cannot be compared with a part of it")
+    if not (seconds > 0 and threads >= 0 and schedules):
+        raise NetkilnError("a benchmark needs a schedule, seconds above 0 and threads of 0 or more")
+    named = dict(schedules) if isinstance(schedules, Mapping) else {str(choice): choice for choice in schedules}
+    with ExitStack() as resources:
+        contest = _Contest(resources, threads or loky.cpu_count())
+        if folder := build_folder(model, shapes, outputs, target, ",".join(named)):
+            contest.add_build(Entrant(folder.resolve().name, is_peer=False), folder)
+        else:
+            contest.add_schedules(model, named, target, shapes, outputs)
+        contest.load(list(dict.fromkeys(against)), [Path(twin) for twin in twins], inputs)
+        return contest.run(seconds, layers)
+
+
+class _Contest:
+    def __init__(self, resources: ExitStack, threads: int) -> None:
+        self.resources, self.threads = resources, threads
+        self.entrants: list[Entrant] = []
+        self.builds: dict[int, Path] = {}
+        self.children: dict[int, Child[Stopwatch]] = {}
+        self.file: Path | None = None
+        self.detections: set[str] = set()
+        self.reference = ""
+
+    def add_schedules(
+        self,
+        model: ModelLike,
+        schedules: Mapping[str, ScheduleChoice],
+        target: str,
+        shapes: Shapes | None,
+        outputs: Sequence[str] | None,
+    ) -> None:
+        subject = open_subject(model, shapes, outputs)
+        self.file, self.detections = None if outputs else subject.file, detection_outputs(subject.network)
+        # Planning comes first, so that a faulty schedule file is refused before anything is built.
+        plans = {name: plan_network(subject.network, find_target(target), schedule=s) for name, s in schedules.items()}
+        for name, plan in plans.items():
+            entrant = Entrant(name, is_peer=False, arena=arena_map(plan))
+            try:
+                build(plan, folder := self._scratch())
+            except (BuildError, ScheduleError) as error:
+                self.entrants.append(_failed(entrant, error))
+            else:
+                self.add_build(entrant, folder)
+        if not self.builds:
+            raise BuildError(self.entrants[0].note)
+
+    def add_build(self, entrant: Entrant, folder: Path) -> None:
+        self.manifest = read_manifest(folder)
+        if not runs_natively(self.manifest.machine):
+            raise RunError(f"a build for {self.manifest.target} runs here under an emulator, so times mean nothing")
+        self.builds[len(self.entrants)] = folder
+        self.entrants.append(entrant)
+
+    def load(self, peers: list[str], twins: list[Path], inputs: Inputs) -> None:
+        """Starts every entrant, and keeps those whose outputs agree with the reference's."""
+        is_batched = not self.file or self.file.suffix.lower() not in Ncnn.suffixes
+        names = [port.name for port in self.manifest.outputs]
+        job = Job(Path(), sample_inputs(self.manifest.inputs, inputs), names, self.threads, is_batched)
+        own = engines.readers(self.file)[:1] if self.file else []
+        referees = [name for name in own if name not in peers]  # checked against, but not timed
+        self.entrants += [Entrant(name, is_peer=True) for name in [*peers, *referees]]
+        results = {}
+        for index, entrant in enumerate(self.entrants):
+            try:
+                if entrant.is_peer:
+                    engine = engines.PEERS[entrant.name]
+                    results[index] = self._start(index, engine, replace(job, path=self._file_for(engine, twins, job)))
+                elif index in self.builds:
+                    results[index] = self._start(index, Compiled, replace(job, path=self.builds[index]))
+            except NetkilnError as error:
+                _failed(entrant, error)
+        self._judge(results, own)
+        del self.entrants[len(self.entrants) - len(referees) :]
+        for index in list(self.children):
+            if index >= len(self.entrants) or self.entrants[index].status != "ok":
+                self.children.pop(index).close()
+
+    def run(self, seconds: float, layers: bool) -> Benchmark:
+        def drop_out(index: int, error: NetkilnError) -> None:
+            _failed(self.entrants[index], error)
+            del self.children[index]
+
+        times = take_turns(self.children, Stopwatch.time_runs, seconds, drop_out)
+        baseline = next((float(np.median(samples)) for index, samples in times.items() if index in self.builds), None)
+        for index, samples in times.items():
+            entrant, (low, median, high) = self.entrants[index], np.percentile(samples, [25, 50, 75]).tolist()
+            entrant.median, entrant.spread, entrant.runs = median, (high - low) / median, len(samples)
+            entrant.gflops, entrant.ratio = self.manifest.operations / median / 1e9, baseline and median / baseline
+        roofline = None
+        if layers:
+            ours = {index: child for index, child in self.children.items() if index in self.builds}
+            steps = take_turns(ours, Stopwatch.time_steps, seconds / 2, drop_out)
+            manifests = {index: read_manifest(self.builds[index]) for index in steps}
+            first = next(iter(manifests.values()), self.manifest)
+            roofline = measure_roofline(self.threads, first.weight_bytes + first.arena_bytes)
+            for index, samples in steps.items():
+                self.entrants[index].kernels = _kernel_times(manifests[index], np.median(samples, 0), roofline)
+        name, operations = self.manifest.name, self.manifest.operations
+        return Benchmark(name, cpu_name(), self.threads, operations, self.reference, self.entrants, roofline)
+
+    def _start(self, index: int, engine: type[Engine], job: Job) -> dict[str, Array]:
+        child = self.children[index] = self.resources.enter_context(start(engine, job))
+        self.entrants[index].first_result, outputs = child.call(Stopwatch.first_result)
+        return outputs
+
+    def _file_for(self, engine: type[Engine], twins: list[Path], job: Job) -> Path:
+        engines.check_installed(engine)
+        files = [self.file, *twins] if self.file else twins
+        if file := engines.file_for(engine, files):
+            return file
+        if engine is Ncnn and (onnx := next((file for file in files if file.suffix.lower() == ".onnx"), None)):
+            return convert_for_ncnn(onnx, [array.shape for array in job.inputs.values()], self._scratch())
+        raise RunError(f"it needs the model as a {' or '.join(engine.suffixes)} file")
+
+    def _judge(self, results: dict[int, dict[str, Array]], own: list[str]) -> None:
+        """The reference is the format's own engine, or failing that another peer, or else the first schedule."""
+        if not results:
+            raise RunError(f"{self.entrants[0].name}: {self.entrants[0].note}")
+        referee = min(results, key=lambda i: (not self.entrants[i].is_peer, self.entrants[i].name not in own))
+        self.reference = self.entrants[referee].name
+        gaps = {i: max(distances(result, results[referee], self.detections).values()) for i, result in results.items()}
+        # Where two outside engines differ by more than the tolerance, their distance is the limit.
+        limit = max(TOLERANCE, 0, *(g for i, g in gaps.items() if self.entrants[i].is_peer and g <= _PEER_TOLERANCE))
+        for index, gap in gaps.items():
+            entrant = self.entrants[index]
+            entrant.distance = gap
+            if gap > limit:
+                entrant.status, entrant.note = "wrong", f"its outputs differ from {self.reference}'s by {gap:.1e}"
+
+    def _scratch(self) -> Path:
+        return Path(self.resources.enter_context(tempfile.TemporaryDirectory(prefix="netkiln-")))
+
+
+def _failed(entrant: Entrant, error: NetkilnError) -> Entrant:
+    entrant.status, entrant.note = "failed", str(error)
+    return entrant
+
+
+def _kernel_times(manifest: Manifest, times: Array, roofline: Roofline) -> list[KernelTime]:
+    return [
+        KernelTime(
+            step.name,
+            step.layers,
+            step.operations,
+            step.bytes_moved,
+            seconds,
+            step.operations / seconds / 1e9,
+            roofline.floor(step.operations, step.bytes_moved) / seconds,
+        )
+        for step, seconds in zip(manifest.steps, times.tolist(), strict=True)
+    ]
