@@ -17,12 +17,12 @@ if TYPE_CHECKING:
     from netkiln.compiler import compile as compile
     from netkiln.dsl import *  # noqa: F403
     from netkiln.dsl.importers import read as read
+    from netkiln.inspection import inspect as inspect
+    from netkiln.photos import read_photo as read_photo
     from netkiln.targets.model import Model as Model
     from netkiln.targets.model import load as load
     from netkiln.timing.contest import bench as bench
     from netkiln.timing.report import html_report as html_report
-    from netkiln.inspection import inspect as inspect
-    from netkiln.photos import read_photo as read_photo
 else:
     _HOMES = {
         "bench": "timing.contest",

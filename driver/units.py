@@ -18,5 +18,3 @@ def count(value: float, unit: str = "") -> str:
 
 def shape(extents: Sequence[int]) -> str:
     return "x".join(map(str, extents)) or "scalar"
-
-

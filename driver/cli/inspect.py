@@ -1,6 +1,5 @@
 """`netkiln inspect`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -26,7 +25,7 @@ def inspect(
     outputs: options.Outputs = None,
     schedule: options.Schedule = "default",
 ) -> None:
-    """Lists the layers, fused groups and memory, or prints one kernel's code."""
+    """Lists layers, groups and memory, or prints a kernel's code."""
     from netkiln import inspection
     from netkiln.subject import build_folder
     from netkiln.targets.manifest import read_manifest
@@ -34,7 +33,7 @@ def inspect(
     sizes, wants_code = options.parse_shapes(shapes), loops or statement or assembly
     if folder := build_folder(model, sizes, outputs, target, schedule):
         if wants_code:
-            raise NetkilnError(f"a build keeps no source: give the model, and --schedule {Path(model, 'schedule.json')}")
+            raise NetkilnError(f"a build keeps no source: give the model, with --schedule {folder / 'schedule.json'}")
         return _print_build(read_manifest(folder))
     found = inspection.inspect(model, target, schedule=schedule, shapes=sizes, outputs=outputs)
     for group, form in ((loops, found.loop_nest), (statement, found.statement), (assembly, found.assembly)):

@@ -62,4 +62,6 @@ def _describe(array: "Array", labels: list[str], top: int) -> str:
     if values.ndim != 1 or values.dtype.kind != "f":
         return np.array2string(values, precision=4, suppress_small=True, threshold=100, max_line_width=120)
     best = np.argsort(-values, kind="stable")[:top]
-    return "\n".join(f"{i:7} {values[i]:12.6g}  {labels[i] if len(labels) == values.size else ''}".rstrip() for i in best)
+    return "\n".join(
+        f"{i:7} {values[i]:12.6g}  {labels[i] if len(labels) == values.size else ''}".rstrip() for i in best
+    )
