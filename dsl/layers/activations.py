@@ -53,7 +53,39 @@ def prelu(x: hl.Expr, slope: hl.Expr) -> hl.Expr:
 @elementwise
 def elu(x: hl.Expr, alpha: float = 1.0) -> hl.Expr:
     """x, or alpha * (exp(x) - 1) where negative."""
-    return hl.select(x < 0, (transcendental.bounded_exp(x) - 1) * like(x, alpha), x)
+    return hl.select(x < 0, transcendental.expm1(x) * like(x, alpha), x)
+
+
+@elementwise
+def selu(x: hl.Expr, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> hl.Expr:
+    """gamma * elu(x, alpha)."""
+    return elu.formula(x, alpha) * like(x, gamma)
+
+
+@elementwise
+def celu(x: hl.Expr, alpha: float = 1.0) -> hl.Expr:
+    """x, or alpha * (exp(x / alpha) - 1) where negative."""
+    return hl.select(x < 0, transcendental.expm1(x / like(x, alpha)) * like(x, alpha), x)
+
+
+@elementwise
+def thresholded_relu(x: hl.Expr, threshold: float = 1.0) -> hl.Expr:
+    """x where it is above `threshold`, and 0 elsewhere."""
+    return hl.select(x > like(x, threshold), x, 0)
+
+
+@elementwise
+def shrink(x: hl.Expr, threshold: float = 0.5, bias: float = 0.0) -> hl.Expr:
+    """0 within `threshold` of zero; elsewhere x, moved `bias` towards zero."""
+    wide = x if x.type().is_float() else hl.f64(x)
+    limit, step = like(wide, threshold), like(wide, bias)
+    return hl.cast(x.type(), hl.select(wide < -limit, wide + step, wide > limit, wide - step, 0))
+
+
+@elementwise
+def softsign(x: hl.Expr) -> hl.Expr:
+    """x / (1 + |x|)."""
+    return x / (1 + hl.abs(x))
 
 
 @elementwise
@@ -103,7 +135,7 @@ def mish(x: hl.Expr) -> hl.Expr:
 @elementwise
 def gelu(x: hl.Expr) -> hl.Expr:
     """x times the normal distribution function of x."""
-    return x * 0.5 * (1 + hl.erf(x * like(x, math.sqrt(0.5))))
+    return transcendental.gelu(x)
 
 
 @elementwise

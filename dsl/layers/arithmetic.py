@@ -2,7 +2,7 @@
 
 import halide as hl
 
-from netkiln.dsl.layers.elementwise import elementwise
+from netkiln.dsl.layers.elementwise import elementwise, strict_elementwise
 
 
 @elementwise
@@ -50,10 +50,41 @@ def divide(a: hl.Expr, b: hl.Expr) -> hl.Expr:
     return hl.select((a < 0) == (b < 0), magnitude, -magnitude)
 
 
+@strict_elementwise
+def fmod(a: hl.Expr, b: hl.Expr) -> hl.Expr:
+    """What is left of a / b rounded towards zero, which has the sign of a."""
+    if not a.type().is_float():
+        return a - divide.formula(a, b) * b
+    # Double precision holds the product exactly, for float32 quotients of up to 2 ** 29.
+    rest = hl.f64(a) - hl.trunc(hl.f64(a) / hl.f64(b)) * hl.f64(b)
+    return hl.select(hl.abs(a) < hl.abs(b), a, hl.cast(a.type(), rest))
+
+
+@strict_elementwise
+def remainder(a: hl.Expr, b: hl.Expr) -> hl.Expr:
+    """What is left of a / b rounded down, which has the sign of b, as in Python."""
+    rest = fmod.formula(a, b)
+    return hl.select((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+
+
 @elementwise
 def power(base: hl.Expr, exponent: hl.Expr) -> hl.Expr:
-    """base ** exponent."""
-    return hl.pow(base, exponent)
+    """base ** exponent. Integers round towards zero."""
+    if base.type().is_float():
+        return hl.pow(base, exponent)
+    one = hl.cast(base.type(), 1)
+    # By squaring, in unsigned arithmetic so that overflow wraps. Only 0, 1 and -1 survive a larger exponent.
+    result, factor = hl.u64(1), hl.u64(base)
+    for bit in range(6):
+        result, factor = hl.select((exponent >> bit) % 2 == 1, result * factor, result), factor * factor
+    extreme = hl.select(hl.abs(base) != 1, 0, exponent % 2 == 1, base, one)
+    return hl.select((exponent < 0) | (exponent > 63), extreme, hl.cast(base.type(), result))
+
+
+@elementwise
+def atan2(y: hl.Expr, x: hl.Expr) -> hl.Expr:
+    """The angle of the point (x, y)."""
+    return hl.atan2(y, x)
 
 
 @elementwise

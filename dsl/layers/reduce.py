@@ -1,27 +1,32 @@
 """The family of layers that gather statistics along some axes, and the plain reductions."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import halide as hl
+import numpy as np
 
 from netkiln.dsl.layer import Coordinates, Definition, Index, Layer, Source
+from netkiln.dsl.layers.cast import cast
 from netkiln.dsl.layers.views import reshape
 from netkiln.dsl.network import explained
 from netkiln.dsl.tensor import Tensor
-from netkiln.dsl.types import DType, TensorType, highest, literal, lowest
+from netkiln.dsl.types import Shape, TensorType, literal
 from netkiln.errors import ShapeError
 
 Axes = int | Sequence[int] | None
 
-#: How each kind of fold starts, and how it takes in one more value.
-FOLDS: dict[str, tuple[Callable[[DType], hl.Expr], Callable[[hl.Expr, hl.Expr], hl.Expr]]] = {
-    "sum": (lambda dtype: literal(0, dtype), lambda total, value: total + value),
-    "prod": (lambda dtype: literal(1, dtype), lambda total, value: total * value),
-    "max": (lowest, hl.max),
-    "min": (highest, hl.min),
+#: How each kind of fold takes in one more value.
+FOLDS: dict[str, Callable[[hl.Expr, hl.Expr], hl.Expr]] = {
+    "sum": operator.add,
+    "prod": operator.mul,
+    "max": hl.max,
+    "min": hl.min,
 }
+#: What a fold starts from. The others start from their first term, which may be infinite where no literal can be.
+_IDENTITIES = {"sum": 0, "prod": 1}
 
 
 @dataclass(frozen=True)
@@ -44,11 +49,20 @@ class AlongAxes(Layer):
         """A Func over `kept(at)` that folds `term(index)`, or `x` itself, along the axes."""
         domain = hl.RDom([(0, x.shape[axis]) for axis in self.axes])
         index = [domain[self.axes.index(axis)] if axis in self.axes else at[axis] for axis in range(len(at))]
-        start, combine = FOLDS[kind]
+        term = term or x.__getitem__
+        first = term([0 if axis in self.axes else variable for axis, variable in enumerate(at)])
         total = hl.Func(kind)
-        total[self.kept(at)] = start(x.dtype)
-        total[self.kept(at)] = combine(total[self.kept(at)], term(index) if term else x[index])
+        total[self.kept(at)] = hl.cast(first.type(), _IDENTITIES[kind]) if kind in _IDENTITIES else first
+        total[self.kept(at)] = FOLDS[kind](total[self.kept(at)], term(index))
         return total
+
+    def of_floats(self, x: TensorType) -> TensorType:
+        if x.dtype.kind != "f" or not self.axes:
+            raise ShapeError(f"the input must hold floats along at least one axis, not {x}")
+        return x
+
+    def collapsed(self, x: TensorType) -> Shape:
+        return tuple(1 if axis in self.axes else extent for axis, extent in enumerate(x.shape))
 
 
 @dataclass(frozen=True)
@@ -62,7 +76,7 @@ class Reduce(AlongAxes):
         return f"reduce_{self.statistic}"
 
     def infer(self, x: TensorType) -> TensorType:
-        return TensorType(tuple(1 if axis in self.axes else extent for axis, extent in enumerate(x.shape)), x.dtype)
+        return TensorType(self.collapsed(x), x.dtype)
 
     def operations(self, output: TensorType, x: TensorType) -> int:
         return x.size
@@ -74,6 +88,31 @@ class Reduce(AlongAxes):
             count = literal(self.count(x), x.dtype)
             value = value / count if x.dtype.kind == "f" else hl.div_round_to_zero(value, count)
         return Definition(value, (total,))
+
+
+@dataclass(frozen=True)
+class ArgReduce(AlongAxes):
+    """The position of the extreme along one axis: first the extreme, then the first or last place that has it."""
+
+    statistic: str
+    prefers_last: bool
+
+    @property
+    def kind(self) -> str:
+        return f"arg{self.statistic}"
+
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType(self.collapsed(x), np.dtype("int64"))
+
+    def operations(self, output: TensorType, x: TensorType) -> int:
+        return 2 * x.size
+
+    def define(self, at: Coordinates, x: Source) -> Definition:
+        row, (axis,) = self.kept(at), self.axes
+        extreme = self.fold(self.statistic, at, x)
+        kind, otherwise = ("max", 0) if self.prefers_last else ("min", x.shape[axis] - 1)
+        place = self.fold(kind, at, x, lambda index: hl.select(x[index] == extreme[row], index[axis], otherwise))
+        return Definition(place[row], (extreme, place))
 
 
 def resolve_axes(x: Tensor, axes: Axes) -> tuple[int, ...]:
@@ -91,6 +130,9 @@ def reduced(
     """Applies a layer that leaves its axes with extent 1, and drops those unless `keepdims`."""
     with explained("reduction", name):
         resolved = resolve_axes(x, axes)
+    if x.dtype.kind == "b":  # Halide cannot fold vectors of booleans
+        counted = reduced(make, cast(x, "int32"), axes, keepdims, None)
+        return cast(counted, bool if counted.dtype == np.int32 else counted.dtype, name=name)
     if not resolved:  # a fold needs an axis, so it gets one of extent 1
         return reduced(make, x[None], 0, False, name)
     if keepdims:
@@ -121,3 +163,13 @@ def reduce_max(x: Tensor, axes: Axes = None, *, keepdims: bool = False, name: st
 def reduce_min(x: Tensor, axes: Axes = None, *, keepdims: bool = False, name: str | None = None) -> Tensor:
     """The smallest value along `axes`, all by default."""
     return reduced(lambda axes: Reduce(axes, "min"), x, axes, keepdims, name)
+
+
+def argmax(x: Tensor, axis: int = -1, *, keepdims: bool = False, last: bool = False, name: str | None = None) -> Tensor:
+    """The int64 position of the largest value along `axis`: of equals the first, or the `last`."""
+    return reduced(lambda axes: ArgReduce(axes, "max", bool(last)), x, [axis], keepdims, name)
+
+
+def argmin(x: Tensor, axis: int = -1, *, keepdims: bool = False, last: bool = False, name: str | None = None) -> Tensor:
+    """The int64 position of the smallest value along `axis`: of equals the first, or the `last`."""
+    return reduced(lambda axes: ArgReduce(axes, "min", bool(last)), x, [axis], keepdims, name)

@@ -10,7 +10,6 @@ from netkiln.dsl.network import explained
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.transcendental import bounded_exp
 from netkiln.dsl.types import TensorType
-from netkiln.errors import ShapeError
 
 
 @dataclass(frozen=True)
@@ -18,9 +17,7 @@ class Softmax(AlongAxes):
     logarithm: bool = False
 
     def infer(self, x: TensorType) -> TensorType:
-        if x.dtype.kind != "f" or not self.axes:
-            raise ShapeError(f"the input must hold floats along at least one axis, not {x}")
-        return x
+        return self.of_floats(x)
 
     def operations(self, output: TensorType, x: TensorType) -> int:
         return 5 * x.size

@@ -1,0 +1,81 @@
+"""Padding with a constant, or with the tensor's own values."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import halide as hl
+import numpy as np
+
+from netkiln.dsl.layer import Coordinates, Layer, Source
+from netkiln.dsl.network import explained
+from netkiln.dsl.tensor import Operand, Tensor
+from netkiln.dsl.types import TensorType
+from netkiln.errors import ShapeError
+
+
+def _edge(position: hl.Expr, extent: int) -> hl.Expr:
+    return hl.clamp(hl.likely(position), 0, extent - 1)
+
+
+def _mirrored(position: hl.Expr, period: int, repeats_edge: bool) -> hl.Expr:
+    phase = position % max(period, 1)
+    return hl.min(phase, period - int(repeats_edge) - phase)
+
+
+#: For each mode, the position within an extent that a position anywhere reads.
+_POSITIONS: dict[str, Callable[[hl.Expr, int], hl.Expr]] = {
+    "constant": _edge,
+    "edge": _edge,
+    "reflect": lambda position, extent: _mirrored(position, 2 * extent - 2, False),
+    "symmetric": lambda position, extent: _mirrored(position, 2 * extent, True),
+    "wrap": lambda position, extent: position % extent,
+}
+
+
+@dataclass(frozen=True)
+class Pad(Layer):
+    #: What is added before and after, along each axis.
+    widths: tuple[tuple[int, int], ...]
+    mode: str
+
+    def infer(self, x: TensorType, value: TensorType) -> TensorType:
+        if value.size != 1 or value.dtype != x.dtype:
+            raise ShapeError(f"the value must be one {x.dtype}, not {value}")
+        return TensorType(tuple(n + sum(width) for n, width in zip(x.shape, self.widths, strict=True)), x.dtype)
+
+    def operations(self, output: TensorType, x: TensorType, value: TensorType) -> int:
+        return 0
+
+    def define(self, at: Coordinates, x: Source, value: Source) -> hl.Expr:
+        index, is_inside = list(at), hl.cast(hl.Bool(), 1)
+        for axis, ((before, after), extent) in enumerate(zip(self.widths, x.shape, strict=True)):
+            if before or after:
+                position = at[axis] - before
+                index[axis] = _POSITIONS[self.mode](position, extent)
+                is_inside &= (position >= 0) & (position < extent)
+        return hl.select(is_inside, x[index], value[[0] * value.type.rank]) if self.mode == "constant" else x[index]
+
+
+def pad(
+    x: Tensor,
+    widths: Sequence[Sequence[int]],
+    mode: str = "constant",
+    value: Operand = 0,
+    *,
+    name: str | None = None,
+) -> Tensor:
+    """Extends the last `len(widths)` axes, each by a (before, after) pair. A negative width crops first.
+
+    `mode` is "constant" (fills with `value`), "edge", "reflect", "symmetric" or "wrap", as in NumPy.
+    """
+    with explained("pad", name):
+        given = np.asarray(widths)
+        if given.dtype.kind not in "iu" or given.shape[1:] != (2,) or len(given) > x.rank:
+            raise ShapeError(f"input {x.shape} needs up to {x.rank} (before, after) pairs of integers, not {widths}")
+        if mode not in _POSITIONS:
+            raise ShapeError(f"mode {mode!r} is not one of {', '.join(_POSITIONS)}")
+        pairs = [[0, 0]] * (x.rank - len(given)) + given.tolist()
+        if (given < 0).any():
+            x = x[tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in pairs)]
+        layer = Pad(tuple((max(before, 0), max(after, 0)) for before, after in pairs), mode)
+        return layer(x, value if isinstance(value, Tensor) else np.asarray(value).astype(x.dtype), name=name)
