@@ -18,9 +18,22 @@ from netkiln.schedules.plan import Plan, ScheduleChoice, plan_network
 from netkiln.subject import ModelLike, Shapes, open_subject
 from netkiln.targets.arena import plan_arena
 from netkiln.targets.catalog import find_target
-from netkiln.timing.results import ArenaBlock
 
 _LOOP_NEST_LINE = re.compile(r"\s*(external\w* func|internal func|produce |allocate |(\w+ )?for \(|gpu_\w+)")
+
+
+@dataclass(frozen=True)
+class ArenaBlock:
+    """`size` bytes at `offset`, in use from step `first` to step `last`."""
+
+    offset: int
+    size: int
+    first: int
+    last: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.size
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,6 @@ def _describe(array: "Array", labels: list[str], top: int) -> str:
     values = array.squeeze()
     if values.ndim != 1 or values.dtype.kind != "f":
         return np.array2string(values, precision=4, suppress_small=True, threshold=100, max_line_width=120)
+    names = labels if len(labels) == values.size else [""] * values.size
     best = np.argsort(-values, kind="stable")[:top]
-    return "\n".join(
-        f"{i:7} {values[i]:12.6g}  {labels[i] if len(labels) == values.size else ''}".rstrip() for i in best
-    )
+    return "\n".join(f"{index:7} {values[index]:12.6g}  {names[index]}".rstrip() for index in best)

@@ -5,6 +5,8 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
+from netkiln.inspection import ArenaBlock
+
 
 @dataclass(frozen=True)
 class Roofline:
@@ -34,20 +36,6 @@ class KernelTime:
     @property
     def intensity(self) -> float:
         return self.operations / self.bytes_moved
-
-
-@dataclass(frozen=True)
-class ArenaBlock:
-    """`size` bytes at `offset`, in use from step `first` to step `last`."""
-
-    offset: int
-    size: int
-    first: int
-    last: int
-
-    @property
-    def end(self) -> int:
-        return self.offset + self.size
 
 
 @dataclass
