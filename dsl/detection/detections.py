@@ -96,12 +96,13 @@ def detect(
         check_scores(scores, "batch, boxes, classes")
         check_counts(top_k=top_k, candidates_per_class=candidates_per_class, kept_per_class=kept_per_class)
         _, count, classes = scores.shape
-        if background is not None and not 0 <= background < classes > 1:
+        if background is not None and (background not in range(classes) or classes == 1):
             raise ShapeError(f"background must be None, or one of several classes, but is {background} of {classes}")
         if not 0 < eta <= 1:
             raise ShapeError(f"eta must be above 0 and at most 1, not {eta}")
         quotas = [int(most) if most and most < count else None for most in (candidates_per_class, kept_per_class)]
-        rules = Rules(int(top_k), classes, background, quotas[0], quotas[1], bool(inclusive), float(eta))
+        skipped = None if background is None else int(background)
+        rules = Rules(int(top_k), classes, skipped, quotas[0], quotas[1], bool(inclusive), float(eta))
         kept = suppress(boxes, flatten(scores), score_threshold, iou_threshold, rules)
         return detection_rows(kept, boxes, scores, classes, first_label, name)
 

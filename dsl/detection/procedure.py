@@ -89,8 +89,8 @@ class Procedure:
 
     def repeat_while(self, condition: hl.Expr, most_turns: int, body: Body) -> None:
         """Runs `body` for as long as `condition` holds at the start of a turn."""
-        most_trips = max(statement.trips for statement in body(hl.i32(0), hl.i32(0)))
-        count = len(body(hl.i32(0), hl.i32(0))) + 1
+        outline = body(hl.i32(0), hl.i32(0))  # the counters cannot exist until their extents are known
+        count, most_trips = len(outline) + 1, max(statement.trips for statement in outline)
         # A Halide loop cannot break, but its extent is trimmed to fit a `where`, so later rounds have no turns.
         turns = math.isqrt(most_turns - 1) + 1
         domain = hl.RDom([(0, extent) for extent in (LANES, most_trips, count, turns, turns)])

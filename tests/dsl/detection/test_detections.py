@@ -175,7 +175,7 @@ def test_random_limits_and_ties(scene, seed):
     options = {
         "score_threshold": rng.choice([-1, 0, 0.5]),
         "iou_threshold": rng.choice([0, 0.25, 0.5, 1]),
-        "background": rng.choice([None, classes - 1]) if classes > 1 else None,
+        "background": rng.integers(classes) if classes > 1 and rng.random() < 0.7 else None,
         "candidates_per_class": rng.choice([None, 1, 30]),
         "kept_per_class": rng.choice([None, 2, 10]),
     }
