@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from netkiln.dsl.layers.views import Reshape, Transpose
 from netkiln.dsl.network import Network
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import FLOAT32, Array, Shape
@@ -28,6 +29,8 @@ Value: TypeAlias = Tensor | Array
 #:   are `node` and `net`, which get the Node and the Network.
 #: - The docstring states its limits, and goes into the manual's table.
 Translation: TypeAlias = Callable[..., Any]
+
+QUANTISED = "quantised models are not supported, so import the float model"
 
 _CONTEXT = ("node", "net")
 _Function = TypeVar("_Function", bound=Translation)
@@ -88,6 +91,10 @@ class Operators(dict[str, Translation]):
 
         return add
 
+    def describe(self, operator: str) -> list[str]:
+        """The attributes that an operator honours, as the manual lists them."""
+        return attributes_of(self[operator])
+
 
 def attributes_of(translation: Translation) -> list[str]:
     """The attributes that a translation names."""
@@ -132,6 +139,12 @@ def beside(path: Path, suffix: str) -> Path:
     return next((twin for twin in twins if twin.exists()), twins[0])
 
 
+def unread(nodes: Sequence[Node]) -> list[str]:
+    """The outputs of a graph whose format does not declare them: all that no node reads."""
+    read = {name for node in nodes for name in node.inputs}
+    return [name for node in nodes for name in node.outputs if name not in read]
+
+
 def needed_nodes(graph: Graph, request: Request) -> list[Node]:
     """The nodes that the requested outputs depend on, in order."""
     wanted = set(graph.outputs if request.outputs is None else request.outputs)
@@ -150,7 +163,7 @@ def check_support(nodes: Sequence[Node], operators: Mapping[str, Translation], r
     for node in nodes:
         if node.operator not in operators:
             users[node.operator].append(node)
-        elif not inspect.getfullargspec(operators[node.operator]).varkw:
+        elif all(p.kind is not p.VAR_KEYWORD for p in inspect.signature(operators[node.operator]).parameters.values()):
             for attribute in sorted(node.attributes.keys() - attributes_of(operators[node.operator])):
                 users[f"{node.operator} with attribute {attribute}"].append(node)
     if not users:
@@ -195,6 +208,16 @@ def translate(graph: Graph, operators: Mapping[str, Translation], request: Reque
     return scope.net
 
 
+def name_sources(net: Network, graph: Graph) -> Network:
+    """Where a format's tensors are views of NCHW ones, names those after them, for listings and profiles."""
+    views = [net[name] for node in graph.nodes for name in node.outputs if name in net.names]
+    named = {*views, *net.inputs.values()}
+    for view in views:
+        if isinstance(view.layer, Reshape | Transpose) and view.inputs[0] not in named:
+            named.add(net.alias(f"{view.name}:nchw", view.inputs[0]))
+    return net
+
+
 def suggestions(name: str, names: set[str]) -> str:
     close = difflib.get_close_matches(name, names)
     return f"; did you mean {', '.join(map(repr, close))}?" if close else ""
@@ -205,7 +228,7 @@ def blamed(subject: str) -> Iterator[None]:
     """Names the part of the file behind a refusal. Numbers in a file that fit nothing end here too."""
     try:
         yield
-    except (NetkilnError, ValueError, LookupError, ArithmeticError) as error:
+    except (NetkilnError, TypeError, ValueError, LookupError, ArithmeticError) as error:
         reason = error.args[0] if isinstance(error, ShapeError) else error  # without its line of Python
         raise ModelFileError(f"{subject}: {reason}") from error
 

@@ -1,0 +1,79 @@
+"""ncnn models: a .param text, with its weights in the .bin file of the same stem."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from netkiln.dsl.importers import common
+from netkiln.dsl.importers.common import Graph, Node, Port, Request, blamed, require
+from netkiln.dsl.importers.ncnn import arithmetic, detection, linear, normalization, shapes, windows  # noqa: F401
+from netkiln.dsl.importers.ncnn.param import Record, read_param
+from netkiln.dsl.importers.ncnn.table import OPERATORS as OPERATORS
+from netkiln.dsl.importers.ncnn.weights import Stored, WeightFile
+from netkiln.dsl.network import Network
+from netkiln.dsl.types import Array
+
+
+def read(request: Request) -> Network:
+    records = read_param(request.path)
+    inputs = {
+        name: Port(None) if name in request.shapes else _port(record)
+        for record in records
+        if record.type == "Input"
+        for name in record.outputs
+    }
+    layers = [_layer(record, request) for record in records if record.type != "Input"]
+    graph = Graph(inputs, [node for node, _ in layers], common.unread([node for node, _ in layers]))
+    needed = common.needed_nodes(graph, request)
+    common.check_support(needed, OPERATORS, request)
+
+    constants = _weights(layers, needed, request)
+    nodes = [replace(node, inputs=[*node.inputs, *arrays]) for node, arrays in layers]
+    graph = replace(graph, nodes=nodes, constants=constants)
+    return common.name_sources(common.translate(graph, OPERATORS, request), graph)
+
+
+def _port(record: Record) -> Port:
+    extents = [record.parameters.get(key, 0) for key in (2, 11, 1, 0)]  # c, d, h, w
+    shape = [extent for extent in extents if isinstance(extent, int) and extent > 0]
+    is_whole = shape and shape == ([extents[0], *extents[2:]] if len(shape) == 3 else extents[-len(shape) :])
+    return Port(shape if is_whole and min(extents) >= 0 else None)  # type: ignore[type-var, operator]
+
+
+def _layer(record: Record, request: Request) -> tuple[Node, dict[str, Stored]]:
+    """The node, and the arrays that it keeps in the .bin file, by the names that they will have."""
+    attributes = {f"p{key}": value for key, value in record.parameters.items()}
+    arrays: Sequence[Stored] = ()
+    if declaration := OPERATORS.declarations.get(record.type):
+        with blamed(f"{request.path}: {record.type} {record.name!r}"):
+            arrays = declaration.arrays(record.parameters)
+            if record.type not in request.operators:
+                attributes = declaration.attributes(record.parameters)
+    node = Node(record.type, record.name, record.inputs, record.outputs, attributes)
+    return node, {f"{' '.join(record.outputs)} weights {index}": stored for index, stored in enumerate(arrays)}
+
+
+def _weights(
+    layers: Sequence[tuple[Node, dict[str, Stored]]], needed: Sequence[Node], request: Request
+) -> dict[str, Array]:
+    """Only its type tells how much of the file a layer takes, so an unknown layer is taken to have no weights."""
+    used = set(map(id, needed))
+    last = max((index for index, (node, arrays) in enumerate(layers) if arrays and id(node) in used), default=-1)
+    if last < 0:
+        return {}
+    unknown = [index for index, (node, _) in enumerate(layers) if node.operator not in OPERATORS]
+    # Unknown layers past a cut may well have weights. The rest of the file then goes unread, and unchecked.
+    is_cut = bool(unknown) and unknown[0] > last and not any(id(layers[index][0]) in used for index in unknown)
+
+    path = common.beside(request.path, ".bin")
+    file = WeightFile(path)
+    constants = {}
+    for node, arrays in layers[: unknown[0]] if is_cut else layers:
+        with blamed(f"{path}: {node.operator} {node.name!r}"):
+            constants |= {name: file.read(stored) for name, stored in arrays.items()}
+    suspects = ", ".join(sorted({layers[index][0].operator for index in unknown}))
+    require(
+        is_cut or file.remaining == 0,
+        f"{path} holds {file.remaining} bytes more than {request.path.name} describes, so they are the weights of "
+        f"another model{suspects and f', or of {suspects}, which netkiln cannot read'}",
+    )
+    return constants

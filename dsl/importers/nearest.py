@@ -1,0 +1,18 @@
+"""Nearest-neighbour resizing for formats that find positions in float32, whose rounding decides the ties."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+import netkiln.dsl as nk
+from netkiln.dsl.tensor import Tensor
+from netkiln.dsl.types import Array
+
+
+def picked(image: Tensor, positions: Sequence[Array]) -> Tensor:
+    """Takes `positions`, rounded down, along each spatial axis. Evenly spread ones are left to the faster `resize`."""
+    for axis, wanted in enumerate(positions, start=2):
+        picks = np.minimum(wanted.astype(np.int32), image.shape[axis] - 1)
+        if not np.array_equal(picks, np.arange(picks.size) * image.shape[axis] // picks.size):
+            image = nk.gather(image, picks, axis)
+    return nk.resize(image, list(map(len, positions)), coordinates="asymmetric", rounding="floor")
