@@ -1,0 +1,63 @@
+"""What shares a kernel, and what needs none."""
+
+import numpy as np
+import reference
+from support import check, network, normal
+
+import netkiln as nk
+from netkiln.schedules.plan import plan_network
+from netkiln.targets.catalog import find_target
+
+IMAGE, WEIGHTS = normal(1, 16, 6, 7), normal(16, 16, 1, 1)
+
+
+def stages(function):
+    plan = plan_network(network(function, IMAGE)[0], find_target("host"))
+    return ["+".join(node.layer.kind for node in stage.spec.nodes) for group in plan.groups for stage in group.stages]
+
+
+def test_bias_activation_and_residual_join_the_producer():
+    def layers(x):
+        y = nk.conv(x, WEIGHTS) + normal(16, 1, 1)
+        return nk.relu(y * nk.softplus(y) + x)
+
+    assert stages(layers) == ["conv+softplus+multiply+add+relu"]
+
+
+def test_a_tensor_that_others_read_is_stored():
+    def layers(module, conv):
+        def function(x):
+            y = conv(x, WEIGHTS)
+            return [y, module.maximum(y, 0) + conv(y, WEIGHTS)]
+
+        return function
+
+    assert stages(layers(nk, nk.conv)) == ["conv", "conv+maximum+add"]
+    check(layers(nk, nk.conv), layers(np, reference.conv), IMAGE)
+
+
+def test_layers_write_straight_into_a_concat():
+    def layers(x):
+        return nk.conv(nk.concat([nk.conv(x, WEIGHTS[:5], activation="relu"), nk.conv(x, WEIGHTS[5:])]), WEIGHTS)
+
+    assert stages(layers) == ["conv+relu", "conv", "conv"]
+
+
+def test_heads_write_straight_into_an_output():
+    def layers(x):
+        heads = [nk.reshape(nk.transpose(nk.conv(x, WEIGHTS[:n]), (0, 2, 3, 1)), (1, -1, 4)) for n in (8, 12)]
+        return nk.concat([nk.sigmoid(head) for head in heads])
+
+    assert stages(layers) == ["conv+sigmoid", "conv+sigmoid"]
+
+
+def test_a_long_elementwise_chain_is_divided():
+    def repeated(function):
+        def layers(x):
+            for _ in range(40):
+                x = function(x) + x * 0.1
+            return x
+
+        return layers
+
+    check(repeated(nk.tanh), repeated(np.tanh), IMAGE)
