@@ -38,3 +38,10 @@ def vector_reads(layer: Layer | None, inputs: Sequence[TensorType], output: Tens
     if has_weights(layer):
         reads |= {WEIGHTS: 0, WEIGHTS + 1: 0}
     return {1: inputs[1].rank - 1} if isinstance(layer, Matmul) else reads
+
+
+def is_deep_window(layer: Layer | None, inputs: Sequence[TensorType]) -> bool:
+    """Whether it is a convolution that gains more from Winograd's algorithm than a change of layout costs."""
+    if not isinstance(layer, Conv) or layer.groups > 1 or len(layer.window) != 2 or min(inputs[WEIGHTS].shape[:2]) < 16:
+        return False
+    return layer.window[0].taps > layer.window[0].stride and all(span.dilation == 1 for span in layer.window)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from netkiln.dsl.layers.elementwise import Elementwise
+from netkiln.dsl.layers.views import View
 from netkiln.dsl.network import Network
 from netkiln.dsl.tensor import Tensor
 from netkiln.schedules.families import channel_axis, vector_reads
@@ -43,6 +44,8 @@ def form_stages(net: Network, placement: Placement, fuse: bool) -> list[Stage]:
             result_of.get(reader) if isinstance(reader.layer, Elementwise) else None for reader in tensor.readers
         }
         result = results.pop() if fuse and len(results) == 1 and tensor not in outputs else None
+        if result in placement.copies and not isinstance(tensor.layer, View):
+            result = None
         result_of[tensor] = result if result and _can_join(tensor, members[result]) else tensor
         members[result_of[tensor]].append(tensor)
     return [_stage(members[tensor][::-1], placement) for tensor in layers if result_of[tensor] is tensor]

@@ -1,9 +1,10 @@
 """Which schedules give a right kernel. Kernels run without checks, so all that could go wrong is refused here."""
 
+import math
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 
-from netkiln.dsl.cook_toom import is_available
+from netkiln.dsl.cook_toom import fast_filter, is_available
 from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.reduce import AlongAxes
 from netkiln.dsl.types import FLOAT32
@@ -15,15 +16,36 @@ from netkiln.schedules.spec import StageSpec
 from netkiln.targets.arena import round_up
 
 #: Larger tiles would only spill, and take Halide minutes.
-MOST_WIDTH, MOST_SUMS = 256, 64
+MOST_WIDTH, MOST_SUMS, _MOST_TERMS = 256, 64, 81
 
 Fault = tuple[str, str]
 
 
 def allows_winograd(spec: StageSpec) -> bool:
     is_plain = isinstance(spec.anchor, Conv) and spec.anchor.groups == 1 and len(spec.window) == 2
-    is_dilated = any(span.dilation > 1 for span in spec.window)
-    return is_plain and not is_dilated and spec.packs_weights and spec.nodes[0].type.dtype == FLOAT32
+    if not is_plain or not spec.packs_weights or spec.nodes[0].type.dtype != FLOAT32:
+        return False
+    # A tile is unrolled, so gathering or scattering its every value would take Halide minutes to compile.
+    sides = [operand for operand in spec.operands[3:] if not operand.is_constant]
+    whole = [spec.output, *sides, *spec.operands[: any(0 in node.inputs for node in spec.nodes[1:])]]
+    is_tidy = all(operand.type.rank == 4 and operand.layout.is_contiguous(1) for operand in whole)
+    return is_tidy and all(span.dilation == 1 for span in spec.window)
+
+
+def winograd_sizes(spec: StageSpec) -> list[tuple[int, int]]:
+    """The (height, width) of each tile that the stage can use."""
+    down, across = ([m for m in range(1, 8) if is_available(m, span.taps, span.stride)] for span in spec.window)
+    widths = across if spec.operands[0].layout.is_contiguous(1) else [1]
+    return [
+        (height, width)
+        for height, width in product(down[1:], widths)
+        if width == 1
+        or math.prod(
+            len(fast_filter(m, span.taps, span.stride).inputs)
+            for m, span in zip((height, width), spec.window, strict=True)
+        )
+        <= _MOST_TERMS
+    ]
 
 
 def faults(specs: Sequence[StageSpec], schedule: GroupSchedule) -> Iterator[Fault]:
@@ -76,16 +98,13 @@ def _winograd_faults(spec: StageSpec, tiling: Tiling) -> Iterator[Fault]:
     tiles = tiling.winograd
     assert tiles
     if not allows_winograd(spec):
-        yield "winograd", "null, except for a plain 2-D float32 convolution with constant weights"
-        return
-    for size, count, span, extent, least in zip(
-        ("height", "width"), ("down", "across"), spec.window, spec.shape[2:], (2, 1), strict=True
-    ):
-        sizes = [m for m in range(least, 9) if is_available(m, span.taps, span.stride)]
-        if getattr(tiles, size) not in sizes:
-            yield f"winograd.{size}", f"one of {sizes}"
-        elif not 1 <= getattr(tiles, count) <= (most := ceil_div(extent, getattr(tiles, size))):
-            yield f"winograd.{count}", f"from 1 to {most}"
+        yield "winograd", "null, except for a plain 2-D float32 convolution with constant weights and channels last"
+    elif (tiles.height, tiles.width) not in (sizes := winograd_sizes(spec)):
+        yield "winograd", f"of a height and width among {sizes}"
+    else:
+        for field, size, extent in zip(("down", "across"), (tiles.height, tiles.width), spec.shape[2:], strict=True):
+            if not 1 <= getattr(tiles, field) <= ceil_div(extent, size):
+                yield f"winograd.{field}", f"from 1 to {ceil_div(extent, size)}"
 
 
 def _chain_faults(specs: Sequence[StageSpec], schedule: GroupSchedule) -> Iterator[Fault]:

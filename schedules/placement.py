@@ -4,10 +4,11 @@ from dataclasses import dataclass, field, replace
 
 from netkiln.dsl.layers.arithmetic import identity
 from netkiln.dsl.layers.concat import Concat
+from netkiln.dsl.layers.elementwise import Elementwise
 from netkiln.dsl.layers.views import Slice, View
 from netkiln.dsl.network import Network
 from netkiln.dsl.tensor import Tensor
-from netkiln.schedules.families import channel_axis, vector_reads
+from netkiln.schedules.families import channel_axis, is_deep_window, vector_reads
 from netkiln.schedules.layout import Layout, innermost, ordered, row_major, vector_width, viewed
 from netkiln.targets.description import Target
 
@@ -32,6 +33,8 @@ class Placement:
     places: dict[Tensor, Place] = field(default_factory=dict)
     #: Views and concatenations that are complete as soon as their inputs are, and so run no kernel.
     free: set[Tensor] = field(default_factory=set)
+    #: Copies that exist to change the layout. Fusing one into its producer would undo that.
+    copies: set[Tensor] = field(default_factory=set)
 
 
 def place_tensors(net: Network, target: Target, keep: bool) -> Placement:
@@ -67,7 +70,8 @@ class _Placer:
     def _place_ports(self) -> None:
         for name, tensor in self.net.outputs.items():
             is_repeat = any(other is tensor for other in self.net.outputs.values() if other in self.places)
-            if self.keep or tensor.layer is None or tensor.is_constant or is_repeat:
+            is_transposed = self.lanes > 1 and _ends_deep_window(tensor)
+            if self.keep or tensor.layer is None or tensor.is_constant or is_repeat or is_transposed:
                 self.net.outputs[name] = tensor = self._copy(tensor)
             self.places[tensor] = self._port(tensor, len(self.net.inputs) + list(self.net.outputs).index(name))
         for port, tensor in enumerate(self.net.inputs.values()):
@@ -81,12 +85,15 @@ class _Placer:
     def _copy(self, tensor: Tensor, order: tuple[int, ...] | None = None) -> Tensor:
         copy = identity(tensor)
         copy.is_constant = False
+        self.result.copies.add(copy)
         self.wishes[copy] = ordered(copy.type, order, self.lanes) if order else ordered(copy.type, ())
         return copy
 
     def _make_vector_reads_contiguous(self, tensor: Tensor) -> None:
         inputs = list(tensor.inputs)
-        for position, axis in vector_reads(tensor.layer, [x.type for x in inputs], tensor.type).items():
+        types = [source.type for source in inputs]
+        reads = vector_reads(tensor.layer, types, tensor.type)
+        for position, axis in (reads | ({0: 1} if is_deep_window(tensor.layer, types) else {})).items():
             source = inputs[position]
             if source.is_constant or self.lanes == 1:
                 continue
@@ -169,6 +176,14 @@ class _Placer:
                 return
             layout = layout if tensor in self.awkward else ordered(tensor.type, layout.order)
         self.places[tensor] = _allocate(tensor, layout)
+
+
+def _ends_deep_window(tensor: Tensor) -> bool:
+    """Whether `tensor` would be written by such a convolution, after the elementwise layers that fuse into it."""
+    layers = {tensor}
+    for _ in range(4):
+        layers |= {source for layer in layers if isinstance(layer.layer, Elementwise) for source in layer.inputs}
+    return any(is_deep_window(layer.layer, [source.type for source in layer.inputs]) for layer in layers)
 
 
 def _is_reordered(layout: Layout) -> bool:

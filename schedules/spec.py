@@ -1,7 +1,7 @@
 """What a kernel computes, free of names and weight values. Equal specs share one compiled kernel."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from netkiln.dsl.layer import Layer
 from netkiln.dsl.layers.window import Window
@@ -20,10 +20,15 @@ class Operand:
 
 @dataclass(frozen=True)
 class Node:
-    layer: Layer
+    layer: Layer = field(compare=False)
     #: Positions in the stage's operands followed by its nodes.
     inputs: tuple[int, ...]
     type: TensorType
+    identity: Hashable = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        # Nothing says that a user's layer can be hashed, or that equal ones compute the same.
+        object.__setattr__(self, "identity", self.layer if self.layer.is_builtin else id(self.layer))
 
 
 @dataclass(frozen=True)

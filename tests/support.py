@@ -55,7 +55,7 @@ def check(function, reference, *arrays, **options):
 
 
 def missing(what):
-    """Skips a test for want of a tool or of data. CI has them all, so there it fails instead."""
+    """Skips a test for want of a tool. CI has them all, so there it fails instead."""
     (pytest.fail if os.environ.get("NETKILN_TEST_STRICT") else pytest.skip)(f"needs {what}")
 
 
@@ -66,4 +66,4 @@ def need_program(name):
 def models():
     """The folder of real models."""
     folder = os.environ.get("NETKILN_TEST_MODELS")
-    return Path(folder) if folder else missing("real models: set NETKILN_TEST_MODELS to their folder")
+    return Path(folder) if folder else pytest.skip("needs real models: set NETKILN_TEST_MODELS to their folder")

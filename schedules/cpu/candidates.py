@@ -6,14 +6,13 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import product
 
-from netkiln.dsl.cook_toom import POINTS, is_available
 from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.reduce import AlongAxes
 from netkiln.schedules.cpu.cost import FLOAT, Machine, Product, product_of, stage_cycles, winograd_product
 from netkiln.schedules.cpu.folds import SHORT_FOLD
 from netkiln.schedules.cpu.loops import ceil_div
 from netkiln.schedules.layout import vector_width
-from netkiln.schedules.legality import allows_winograd
+from netkiln.schedules.legality import allows_winograd, winograd_sizes
 from netkiln.schedules.records import Tiling, Winograd
 from netkiln.schedules.spec import StageSpec
 from netkiln.targets.description import Cpu
@@ -70,11 +69,9 @@ def _winograd_tilings(spec: StageSpec, machine: Machine) -> Iterator[Tiling]:
         return
     _, channels, rows, columns = spec.shape
     lanes = vector_width(channels, machine.cpu.lanes())
-    heights, widths = (
-        [size for size in _sizes(extent, max(POINTS) - 1) if is_available(size, span.taps, span.stride)]
-        for extent, span in zip((rows, columns), spec.window, strict=True)
-    )
-    for height, width in product(heights[1:], widths):
+    for height, width in winograd_sizes(spec):
+        if height not in _sizes(rows, height) or width not in _sizes(columns, width):
+            continue
         grid_rows, grid_columns = ceil_div(rows, height), ceil_div(columns, width)
         acrosses = {ceil_div(grid_columns, ceil_div(grid_columns, size)) for size in (7, 14, 28, 56)}
         downs = {ceil_div(grid_rows, ceil_div(grid_rows, size)) for size in (1, 2, 4, 8, 16)}

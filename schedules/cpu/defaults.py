@@ -1,11 +1,14 @@
 """The default schedule: which stages share a kernel, and how each is tiled."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
+from netkiln.dsl.tensor import Tensor
 from netkiln.schedules.cpu.candidates import ranked_tilings
 from netkiln.schedules.cpu.chaining import ranked_chains
 from netkiln.schedules.cpu.cost import Machine
+from netkiln.schedules.families import WEIGHTS
 from netkiln.schedules.fusion import Stage
 from netkiln.schedules.groups import Group, chains
 from netkiln.schedules.records import GroupSchedule, Tiling
@@ -17,7 +20,9 @@ _LEAST_PARALLEL_CYCLES = 12_000
 _LONGEST_CHAIN = 4
 
 
-def ranked_schedules(specs: tuple[StageSpec, ...], machine: Machine, count: int) -> list[tuple[float, GroupSchedule]]:
+def ranked_schedules(
+    specs: tuple[StageSpec, ...], machine: Machine, count: int | None
+) -> list[tuple[float, GroupSchedule]]:
     """The best `count` schedules of one kernel, with their cycles."""
     if specs[0].anchor.has_schedule:
         return [(0, GroupSchedule(method="own"))]
@@ -34,7 +39,33 @@ def default_schedule(specs: tuple[StageSpec, ...], machine: Machine) -> GroupSch
 
 
 def default_groups(stages: Sequence[Stage], machine: Machine) -> list[Group]:
-    return [group for run in chains(stages) for group in _cheapest_division(run, machine)]
+    readers: dict[Tensor, list[Stage]] = defaultdict(list)
+    for stage in stages:
+        if stage.spec.packs_weights:
+            readers[stage.operands[WEIGHTS]].append(stage)
+    groups = [group for sharers in readers.values() if len(sharers) > 1 for group in _packed_alike(sharers, machine)]
+    taken = {group.stages[0] for group in groups}
+    runs = chains([stage for stage in stages if stage not in taken])
+    return groups + [group for run in runs for group in _cheapest_division(run, machine)]
+
+
+def _packed_alike(sharers: Sequence[Stage], machine: Machine) -> list[Group]:
+    """The best schedules under which stages that share weights also share their packed form."""
+
+    def packing(stage: Stage, tiling: Tiling) -> Hashable:
+        tiles = tiling.winograd
+        return tiling.width, tiles and (tiles.height, tiles.width, *(span.stride for span in stage.spec.window))
+
+    best = [
+        {packing(stage, option[1].stages[0]): option for option in ranked_schedules((stage.spec,), machine, None)[::-1]}
+        for stage in sharers
+    ]
+    common = [form for form in best[0] if all(form in options for options in best)]
+    form = min(common, key=lambda form: sum(options[form][0] for options in best), default=None)
+    return [
+        Group((stage,), options[form][1] if form else default_schedule((stage.spec,), machine))
+        for stage, options in zip(sharers, best, strict=True)
+    ]
 
 
 def _cheapest_division(run: Sequence[Stage], machine: Machine) -> list[Group]:

@@ -124,8 +124,13 @@ def test_users_layers():
     check(lambda x: [Difference()(x), nk.relu(BoxSum([3])(x)), ScheduledBoxSum([3])(x)], expected, normal(5, 37))
 
 
+def test_user_layers_of_one_name_stay_distinct():
+    double, square = nk.elementwise(lambda x: x * 2), nk.elementwise(lambda x: x * x)
+    check(lambda x: [double(x), square(x)], lambda x: [x * 2, x * x], normal(7))
+
+
 def test_a_changed_user_layer_is_never_served_from_the_cache():
-    for factor in (2, 3):
-        scaled = nk.elementwise(lambda x, factor=(): x * factors[0])  # noqa: B023
-        factors = [factor]
-        assert run(*network(scaled, np.ones(1, "float32")))["y0"] == factor
+    settings = {}
+    scaled = nk.elementwise(lambda x: x * settings["factor"])
+    for settings["factor"] in (2, 3):
+        assert run(*network(scaled, np.ones(1, "float32")))["y0"] == settings["factor"]

@@ -115,7 +115,7 @@ def test_patterns_edit_the_stages_that_they_match(tmp_path):
         ([{"name": "first", "lanes": 3}], "group 'first'.*'lanes'"),
         ([{"name": "first", "lanes": "8"}], "group 'first'.*'lanes' must be an integer"),
         ([{"name": "first", "colums": 2}], "group 'first'.*'colums' is not one of"),
-        ([{"name": "first", "winograd": {"height": 12}}], "group 'first'.*'winograd.height'"),
+        ([{"name": "first", "winograd": {"height": 12}}], "group 'first'.*'winograd' must be of a height"),
         ([{"name": "depthwise", "winograd": {}}], "group 'depthwise'.*'winograd'"),
         ([{"name": "first", "shape": [1, 20, 26, 36]}], "group 'first'.*'shape'.*stale"),
         ([{"name": "renamed"}], "group 'renamed'.*'name'"),
