@@ -98,4 +98,4 @@ def _pin_output(stage: StageFuncs) -> None:
     buffer, layout = stage.result.output_buffer(), stage.spec.output.layout
     buffer.set_host_alignment(layout.alignment)
     for axis, (extent, stride) in enumerate(zip(stage.extents, layout.strides, strict=True)):
-        buffer.dim(axis).set_bounds(0, extent).set_stride(stride)
+        buffer.dim(axis).set_bounds(0, extent).set_stride(stride or hl.Expr())

@@ -98,13 +98,13 @@ def test_patterns_edit_the_stages_that_they_match(tmp_path):
     net, inputs, expected = block()
     patterns = [
         {"match": {"layers": "conv*"}, "set": {"chain": False, "parallel": False}},
-        {"match": {"name": "fir*"}, "set": {"winograd": {"height": 2, "width": 2}}},
+        {"match": {"name": "fir*"}, "set": {"winograd": {"height": 2, "width": 1}}},
         {"match": {"name": "expand"}, "set": {"vectors": 1, "columns": 3}},
     ]
     folder = nk.compile(net, out=tmp_path, schedule=schedule_file(tmp_path, patterns=patterns))
     groups = json.loads((folder / "schedule.json").read_text())["groups"]
     first, expand, _, _ = (stage for group in groups for stage in group["stages"] if len(group["stages"]) == 1)
-    assert (first["winograd"]["height"], first["winograd"]["width"], expand["vectors"], expand["columns"]) == (2, 2, 1, 3)
+    assert (first["winograd"]["height"], first["winograd"]["width"], expand["vectors"], expand["columns"]) == (2, 1, 1, 3)
     assert_matches(nk.load(folder).run(inputs)["y0"], expected)
 
 
