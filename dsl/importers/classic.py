@@ -73,10 +73,11 @@ def mvn(x: Tensor, *, normalize_variance: int = 1, across_channels: int = 0, eps
     return centred / (nk.sqrt(nk.reduce_mean(nk.square(centred), axes, keepdims=True)) + float(eps))
 
 
-def prior_table(boxes: Tensor, variances: Operand) -> Tensor:
+def prior_table(boxes: Tensor, variances: Sequence[float]) -> Tensor:
     """A PriorBox layer's output, (1, 2, 4 * priors): the corners, then their variances."""
-    spread = np.broadcast_to(np.asarray(variances.value if isinstance(variances, Tensor) else variances), boxes.shape)
-    return nk.concat([nk.reshape(boxes, (1, 1, -1)), spread.reshape(1, 1, -1).astype(boxes.dtype)], axis=1)
+    require(len(variances) in (1, 4), f"it takes one variance or four, not {len(variances)}")
+    spread = np.full(boxes.shape, variances, boxes.dtype)
+    return nk.concat([nk.reshape(boxes, (1, 1, -1)), spread.reshape(1, 1, -1)], axis=1)
 
 
 def per_prior(x: Tensor, priors: int, width: int) -> Tensor:
