@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from netkiln.targets.model import load as load
     from netkiln.timing.contest import bench as bench
     from netkiln.timing.report import html_report as html_report
+    from netkiln.tuning.search import tune as tune
+    from netkiln.verification import verify as verify
 else:
     _HOMES = {
         "bench": "timing.contest",
@@ -33,6 +35,8 @@ else:
         "Model": "targets.model",
         "read": "dsl.importers",
         "read_photo": "photos",
+        "tune": "tuning.search",
+        "verify": "verification",
     }
 
     def _dsl_names() -> dict[str, object]:

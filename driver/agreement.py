@@ -5,12 +5,17 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from netkiln.dsl.detection.detections import Detections
+from netkiln.dsl.detection.indices import ListKept
+from netkiln.dsl.layers.views import View
 from netkiln.dsl.network import Network
 from netkiln.dsl.tensor import Tensor
 from netkiln.targets.runners import Array
 
 #: A float32 result is right within this distance.
 TOLERANCE = 1e-4
+#: Another engine gets more, so that mere rounding never takes a fast one out of a comparison.
+PEER_TOLERANCE = 10 * TOLERANCE
 _LEAST_MAGNITUDE = 0.01
 #: Saturated scores tie, and engines then keep different boxes around the same object.
 _SATURATED, _SAME_OBJECT = 0.999, 0.5
@@ -30,6 +35,8 @@ def distance(actual: Array, expected: Array) -> float:
 
 def detection_distance(actual: Array, expected: Array) -> float:
     """The distance from the detection that fits worst to its counterpart, in whatever order engines list them."""
+    if actual.dtype.kind == "i":  # the indices that NonMaxSuppression keeps, which netkiln pads with -1
+        return distance(actual[actual[:, 0] >= 0], expected[expected[:, 0] >= 0])
     ours, theirs = _detections(actual), _detections(expected)
     if len(ours) != len(theirs) or not len(ours):
         return 0.0 if len(ours) == len(theirs) else math.inf
@@ -66,10 +73,13 @@ def _overlap(one: Array, other: Array) -> Array:
 
 def selects_boxes(tensor: Tensor) -> bool:
     """Whether `tensor` is a table of detections."""
-    return False
+    return isinstance(tensor.layer, Detections | ListKept) or (
+        isinstance(tensor.layer, View) and tensor.shape[-1:] == (6,) and selects_boxes(tensor.inputs[0])
+    )
 
 
-def detection_outputs(net: Network) -> set[str]:
+def selections(net: Network) -> set[str]:
+    """The outputs that are tables of detections."""
     return {name for name, tensor in net.outputs.items() if selects_boxes(tensor)}
 
 

@@ -57,7 +57,7 @@ class Child(Generic[Held]):
     def close(self) -> None:
         if self._process.returncode is None:
             with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+                os.killpg(self._process.pid, signal.SIGTERM)
             self._process.wait()
         self._pipe.close()
 

@@ -50,7 +50,7 @@ def open_subject(model: ModelLike, shapes: Shapes | None = None, outputs: Sequen
     elif script := re.fullmatch(r"(.+\.py)(?::(\w+))?", os.fspath(model), re.IGNORECASE):
         net = _from_script(Path(script[1]), script[2])
     elif Path(model).is_dir():
-        raise ModelFileError(f"{model} is a folder, but this needs a model file or file.py:name")
+        raise ModelFileError(f"{model} is a folder, but this needs the model itself")
     else:
         return Subject(read(model, shapes, outputs or None), Path(model))
     if shapes:

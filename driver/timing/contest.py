@@ -11,7 +11,7 @@ import loky
 import numpy as np
 
 from netkiln import engines
-from netkiln.agreement import TOLERANCE, detection_outputs, distances
+from netkiln.agreement import PEER_TOLERANCE, TOLERANCE, distances, selections
 from netkiln.arrays import Inputs, sample_inputs
 from netkiln.child import Child
 from netkiln.compiler import build
@@ -28,9 +28,6 @@ from netkiln.targets.runners import Array, runs_natively
 from netkiln.timing.results import Benchmark, Entrant, KernelTime, Roofline
 from netkiln.timing.roofline import cpu_name, measure_roofline
 from netkiln.timing.stopwatch import Stopwatch, start, take_turns
-
-#: Peers get ten times netkiln's tolerance, so that mere rounding never takes a fast one out of the contest.
-_PEER_TOLERANCE = 10 * TOLERANCE
 
 
 def bench(
@@ -93,7 +90,7 @@ class _Contest:
         outputs: Sequence[str] | None,
     ) -> None:
         subject = open_subject(model, shapes, outputs)
-        self.file, self.detections = None if outputs else subject.file, detection_outputs(subject.network)
+        self.file, self.detections = None if outputs else subject.file, selections(subject.network)
         # Planning comes first, so that a faulty schedule file is refused before anything is built.
         plans = {name: plan_network(subject.network, find_target(target), schedule=s) for name, s in schedules.items()}
         for name, plan in plans.items():
@@ -116,9 +113,8 @@ class _Contest:
 
     def load(self, peers: list[str], twins: list[Path], inputs: Inputs) -> None:
         """Starts every entrant, and keeps those whose outputs agree with the reference's."""
-        is_batched = not self.file or self.file.suffix.lower() not in Ncnn.suffixes
         names = [port.name for port in self.manifest.outputs]
-        job = Job(Path(), sample_inputs(self.manifest.inputs, inputs), names, self.threads, is_batched)
+        job = engines.job_for(self.file or Path(), sample_inputs(self.manifest.inputs, inputs), names, self.threads)
         own = engines.readers(self.file)[:1] if self.file else []
         referees = [name for name in own if name not in peers]  # checked against, but not timed
         self.entrants += [Entrant(name, is_peer=True) for name in [*peers, *referees]]
@@ -183,7 +179,7 @@ class _Contest:
         self.reference = self.entrants[referee].name
         gaps = {i: max(distances(result, results[referee], self.detections).values()) for i, result in results.items()}
         # Where two outside engines differ by more than the tolerance, their distance is the limit.
-        limit = max(TOLERANCE, 0, *(g for i, g in gaps.items() if self.entrants[i].is_peer and g <= _PEER_TOLERANCE))
+        limit = max([TOLERANCE, *(g for i, g in gaps.items() if self.entrants[i].is_peer and g <= PEER_TOLERANCE)])
         for index, gap in gaps.items():
             entrant = self.entrants[index]
             entrant.distance = gap

@@ -1,0 +1,46 @@
+"""What the tuner has measured, kept on disk for each kind of CPU, so that a later run carries on from there."""
+
+import hashlib
+import math
+import statistics
+from collections import defaultdict
+from contextlib import suppress
+
+from netkiln.cache import cache_folder, kernel_key
+from netkiln.schedules.kernel import Kernel
+from netkiln.timing.roofline import cpu_name
+
+REJECTED = math.inf
+
+
+class Journal:
+    """The rivals of one default kernel. Each line of the file is a rival's key and its time over the default's."""
+
+    def __init__(self, default: Kernel, threads: int) -> None:
+        machine = hashlib.sha256(f"{cpu_name()} {threads}".encode()).hexdigest()[:16]
+        self._path = cache_folder().with_name("tuning") / machine / kernel_key(default)
+        self._ratios: dict[str, list[float]] = defaultdict(list)
+        with suppress(OSError):
+            for line in self._path.read_text(errors="replace").splitlines():
+                with suppress(ValueError):  # a line cut short has lost its last field
+                    key, ratio, _ = line.split()
+                    self._ratios[key].append(float(ratio))
+
+    def ratio(self, rival: Kernel) -> float | None:
+        """The mean of its measurements: REJECTED if it was ever wrong or crashed, None if it is untried."""
+        ratios = self._ratios.get(kernel_key(rival))
+        return statistics.fmean(ratios) if ratios else None
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._ratios
+
+    def record(self, rival: Kernel, ratio: float) -> float:
+        """Adds a measurement, and returns the mean of the rival's."""
+        key = kernel_key(rival)
+        self._ratios[key].append(ratio)
+        with suppress(OSError):  # a read-only cache only means starting afresh next time
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open("a") as file:
+                file.write(f"\n{key} {ratio:.4f} .")
+        return statistics.fmean(self._ratios[key])

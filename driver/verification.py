@@ -1,0 +1,172 @@
+"""`nk.verify`: compares a build with the model format's own engine, and places any fault."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+from netkiln import engines
+from netkiln.agreement import PEER_TOLERANCE, TOLERANCE, distances, selections, selects_boxes
+from netkiln.arrays import Inputs, sample_inputs
+from netkiln.child import Child, ChildError
+from netkiln.dsl.layers.views import View
+from netkiln.dsl.network import Network
+from netkiln.dsl.tensor import Tensor
+from netkiln.engines.base import Engine, Job
+from netkiln.errors import NetkilnError, RunError
+from netkiln.layerwise import Tensors, group_results, run_plan
+from netkiln.schedules.families import has_weights
+from netkiln.schedules.plan import NAMED_SCHEDULES, Plan, ScheduleChoice, plan_network
+from netkiln.subject import Shapes, open_subject
+from netkiln.targets.catalog import find_target
+
+#: Layers whose outputs can be right though their inputs are wrong.
+_SATURATING = ("softmax", "sigmoid", "tanh")
+
+
+@dataclass(frozen=True)
+class Fault:
+    """The first tensor that differs, and the layers of the kernel that made it."""
+
+    name: str
+    layers: list[str]
+    distance: float
+    #: Whether every layer is right on its own, and the fault comes with rewrites, fusion or the schedule.
+    only_when_fused: bool
+
+
+@dataclass(frozen=True)
+class Verification:
+    """True if the build is right."""
+
+    engine: str
+    #: For the outputs, and for the logits behind any that saturate. Each is relative to the largest magnitude.
+    distances: dict[str, float]
+    limit: float
+    fault: Fault | None = None
+
+    def __bool__(self) -> bool:
+        return max(self.distances.values()) <= self.limit
+
+
+def verify(
+    model: str | os.PathLike[str],
+    target: str = "host",
+    *,
+    schedule: ScheduleChoice = "default",
+    shapes: Shapes | None = None,
+    outputs: Sequence[str] | None = None,
+    inputs: Inputs = None,
+) -> Verification:
+    """Runs a model file in netkiln and in its own engine, on `inputs` or else on seeded noise.
+
+    That is ONNX Runtime, ncnn, OpenCV 4 for Caffe, or LiteRT. On a mismatch, `fault` is the first layer that differs.
+    """
+    subject = open_subject(model, shapes, outputs)
+    if not subject.file:
+        raise NetkilnError("verify needs a model file, which another engine can run too")
+    net, (own, *others) = subject.network, engines.readers(subject.file)
+    job = engines.job_for(subject.file, sample_inputs(subject.inputs, inputs), list(net.outputs))
+    reference = _Reference(own, job, net)
+    expected = reference.tensors if outputs else reference.outputs()
+    if unknown := net.outputs.keys() - expected.keys():
+        raise RunError(f"{own} has no tensor named {min(unknown)!r}")
+
+    plan_for = partial(plan_network, target=find_target(target))
+    plan = plan_for(net, schedule=schedule)
+    gaps = distances(run_plan(plan, job.inputs)[0], expected, selections(net))
+    if logits := _logits(net, reference):
+        # With more outputs the groups may change, so that a schedule file no longer fits.
+        probe = plan_for(net.copy(logits), schedule=schedule if schedule in NAMED_SCHEDULES else "default")
+        gaps |= distances(run_plan(probe, job.inputs)[0], reference.tensors)
+
+    result = Verification(own, gaps, TOLERANCE)
+    for other in others if not result and not outputs else ():
+        with suppress(NetkilnError):  # where two outside engines differ by more, their distance is the limit
+            gap = max(distances(_Reference(other, job, net).outputs(), expected, selections(net)).values())
+            result = replace(result, limit=max(result.limit, gap if gap <= PEER_TOLERANCE else 0))
+    return result or replace(result, fault=_first_fault(plan_for(net, keep=True), plan, reference, result.limit))
+
+
+class _Reference:
+    """An outside engine's results, each from a process of its own."""
+
+    def __init__(self, name: str, job: Job, net: Network) -> None:
+        self.name, self.engine, self.job, self.net = name, engines.PEERS[name], job, net
+
+    def outputs(self) -> Tensors:
+        return self._ask(self.job, is_traced=False)
+
+    @cached_property
+    def tensors(self) -> Tensors:
+        """Every layer's output that the engine knows by name."""
+        names = [name for name, tensor in self.net.names.items() if tensor.layer and not tensor.is_constant]
+        return self._ask(replace(self.job, outputs=list(dict.fromkeys([*names, *self.job.outputs]))), is_traced=True)
+
+    def _ask(self, job: Job, is_traced: bool) -> Tensors:
+        try:
+            engines.check_installed(self.engine)
+            with Child(partial(_results, self.engine, job, is_traced)) as child:
+                return child.call(dict.copy)
+        except (ChildError, RunError) as error:
+            raise RunError(f"{self.name} cannot run {job.path}: {error}") from None
+
+
+def _results(engine: type[Engine], job: Job, is_traced: bool) -> Tensors:
+    return engine.trace(job) if is_traced else dict(zip(job.outputs, engine(job).run(), strict=True))
+
+
+def _logits(net: Network, reference: _Reference) -> dict[str, Tensor]:
+    """The last tensors that the engine has before the softmaxes and box selections that end the network."""
+    names = {tensor: name for name, tensor in net.names.items()}
+    found, pending = {}, {(tensor, False) for tensor in net.outputs.values()}
+    for tensor in reversed(net.layers()):
+        assert tensor.layer
+        hides = tensor.layer.kind in _SATURATING or selects_boxes(tensor) or tensor.dtype.kind != "f"
+        if (tensor, True) in pending:
+            try:
+                known = [name for name in (tensor.name, names.get(tensor)) if name and name in reference.tensors]
+            except RunError:  # some models run only with the engine's optimisations, which hide inner tensors
+                return {}
+            if known and not hides and tensor not in net.outputs.values() and not _passes_on(tensor):
+                found[known[0]] = tensor
+            else:
+                pending |= {(source, True) for source in tensor.inputs}
+        elif (tensor, False) in pending and not has_weights(tensor.layer):
+            pending |= {(source, hides) for source in tensor.inputs}
+    return found
+
+
+def _passes_on(tensor: Tensor) -> bool:
+    """Whether it only rearranges the result of a saturating layer."""
+    while isinstance(tensor.layer, View):
+        tensor = tensor.inputs[0]
+    return tensor.layer is not None and tensor.layer.kind in _SATURATING
+
+
+def _first_fault(unfused: Plan, fused: Plan, reference: _Reference, limit: float) -> Fault | None:
+    """None if every kernel is right where it has memory of its own, which leaves the memory plan."""
+    layers = run_plan(unfused, reference.job.inputs)[1]
+    position = {tensor: index for index, tensor in enumerate(unfused.network.layers())}
+    tables = {name for name, tensor in unfused.kept.items() if selects_boxes(tensor)}
+    gaps = distances(layers, reference.tensors, tables)
+    if wrong := [name for name, gap in gaps.items() if gap > limit]:
+        name = min(wrong, key=lambda name: position[unfused.kept[name]])
+        return Fault(name, _kinds_since(unfused.kept[name], {unfused.kept[name] for name in gaps}), gaps[name], False)
+    # The unfused layers have just proved right, and unlike the engine they have a value for every group.
+    gaps = distances(group_results(fused, reference.job.inputs), layers, tables)
+    for group in fused.groups:
+        if gaps.get(group.name, 0) > limit:
+            kinds = [node.layer.kind for stage in group.stages for node in stage.spec.nodes]
+            return Fault(group.name, kinds, gaps[group.name], True)
+    return None
+
+
+def _kinds_since(tensor: Tensor, checked: set[Tensor]) -> list[str]:
+    """The layers that one of the file's operators became: those since the last tensor that the engine knows."""
+    kinds: list[str] = []
+    while tensor.layer and not (kinds and tensor in checked):
+        kinds.insert(0, tensor.layer.kind)
+        tensor = next(source for source in tensor.inputs if not source.is_constant)
+    return kinds
