@@ -21,6 +21,30 @@ CLASSIC = {
     "shufflenetv2": Export("torchvision", "shufflenet_v2_x1_0"),
 }
 
+
+class Edge(NamedTuple):
+    """A published model, by its path in a folder of them. `twins` hold the same model in other formats."""
+
+    file: str
+    twins: tuple[str, ...] = ()
+    shapes: dict[str, tuple[int, ...]] | None = None
+
+
+EDGE = {
+    "ultraface": Edge(
+        "onnx_ultraface_rfb/version-RFB-320_without_postprocessing.onnx",
+        ("ncnn_ultraface_rfb/RFB-320.param", "caffe_ultraface_rfb/RFB-320.prototxt"),
+    ),
+    "yunet": Edge("onnx_yunet/yunet_n_320_320.onnx"),
+    "ppocr_det": Edge("onnx_ppocr_det/ch_PP-OCRv4_det_infer.onnx", shapes={"x": (1, 3, 320, 320)}),
+    "qr_detect": Edge(
+        "ncnn_wechat_qr_detect/detect.param", ("caffe_wechat_qr_detect/detect.prototxt",), {"data": (1, 384, 384)}
+    ),
+    "squeezenet": Edge("ncnn_squeezenet/squeezenet_v1.1.param"),
+    "blazeface": Edge("tflite_blazeface/face_detection_short_range.tflite"),
+    "wake_words": Edge("tflite_tiny_vww/vww_96_float.tflite"),
+}
+
 # Timed only to report: no schedule is tuned on these.
 HELD_OUT = {
     "resnet34_160": Export("timm", "resnet34", (1, 3, 160, 160)),

@@ -9,6 +9,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
+import cloudpickle
+
 from netkiln.errors import NetkilnError
 
 Held = TypeVar("Held")
@@ -69,7 +71,7 @@ class Child(Generic[Held]):
 
     def _ask(self, request: object) -> Any:
         try:
-            self._pipe.send(request)
+            self._pipe.send_bytes(cloudpickle.dumps(request))  # layers may hold functions that pickle cannot name
             if not self._pipe.poll(self.timeout):
                 raise ChildTimeoutError(f"no answer in {self.timeout:.0f} s")
             failure, answer = self._pipe.recv()

@@ -81,7 +81,7 @@ class Inspection:
     def loop_nest(self, group: str) -> str:
         """The statement's loops and allocations. Unrolled and vector loops are gone by then."""
         lines = [line.removesuffix(" {") for line in self.statement(group).splitlines() if _LOOP_NEST_LINE.match(line)]
-        return "\n".join(re.sub(r"(func \S+) \(.*", r"\1", line) for line in lines)
+        return "\n".join(re.sub(r"^\w+ (func \S+) \(.*", r"\1", line) for line in lines)
 
     def assembly(self, group: str) -> str:
         return self._emit(group, hl.OutputFileType.assembly)

@@ -17,6 +17,7 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obje
     for row in rows:
         table.add_row(*map(str, row))
     console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 1000)
-    console.print(title, style="bold", soft_wrap=True)
-    console.print(table)
-    console.print()
+    with console.capture() as captured:
+        console.print(title, style="bold", soft_wrap=True)
+        console.print(table)
+    print(*map(str.rstrip, captured.get().splitlines()), "", sep="\n")

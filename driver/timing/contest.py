@@ -159,7 +159,8 @@ class _Contest:
 
     def _start(self, index: int, engine: type[Engine], job: Job) -> dict[str, Array]:
         child = self.children[index] = self.resources.enter_context(start(engine, job))
-        self.entrants[index].first_result, outputs = child.call(Stopwatch.first_result)
+        entrant = self.entrants[index]
+        outputs, entrant.first_result, entrant.peak_bytes = child.call(Stopwatch.first_result)
         return outputs
 
     def _file_for(self, engine: type[Engine], twins: list[Path], job: Job) -> Path:

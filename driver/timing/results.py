@@ -56,6 +56,8 @@ class Entrant:
     runs: int = 0
     #: From opening the model to its first outputs, in a new process that has imported the engine.
     first_result: float | None = None
+    #: How far that process's resident memory rose meanwhile.
+    peak_bytes: int | None = None
     #: Its time over that of netkiln's first timed entrant.
     ratio: float | None = None
     kernels: list[KernelTime] = field(default_factory=list)

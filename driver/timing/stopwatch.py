@@ -4,7 +4,8 @@ import gc
 import time
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
-from typing import TypeVar
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,21 +22,29 @@ _WARM_UP = 0.15
 _QUIET_SECONDS, _MOST_WAITS = 0.005, 200
 
 
+class FirstResult(NamedTuple):
+    """The outputs, and what it cost to get them from nothing but an imported engine."""
+
+    outputs: dict[str, Array]
+    seconds: float
+    peak_bytes: int
+
+
 class Stopwatch:
     """Lives in an engine's process."""
 
     def __init__(self, engine: type[Engine], job: Job) -> None:
         engine.library()
         gc.disable()
-        start = time.perf_counter()
+        resident, start = _memory("VmRSS"), time.perf_counter()
         self.engine = engine(job)
-        outputs = self.engine.run()
-        self.first_seconds = time.perf_counter() - start
-        self.outputs = {name: np.array(array) for name, array in zip(job.outputs, outputs, strict=True)}
+        arrays = self.engine.run()
+        seconds, peak = time.perf_counter() - start, _memory("VmHWM") - resident
+        self._first = FirstResult(dict(zip(job.outputs, map(np.array, arrays), strict=True)), seconds, peak)
         _wait_until_idle()
 
-    def first_result(self) -> tuple[float, dict[str, Array]]:
-        return self.first_seconds, self.outputs
+    def first_result(self) -> FirstResult:
+        return self._first
 
     def time_runs(self, seconds: float) -> list[Array]:
         """The time of each run, for about `seconds`."""
@@ -90,6 +99,10 @@ def _sample(once: Callable[[], float | list[float]], seconds: float) -> list[Arr
             samples.append(once())
     _wait_until_idle()
     return list(np.array(samples))
+
+
+def _memory(field: str) -> int:
+    return 1024 * int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0])
 
 
 def _wait_until_idle() -> None:

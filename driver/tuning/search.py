@@ -87,15 +87,8 @@ def tune(
     pairs = zip(plan.groups, trials.defaults, strict=True)
     changed = {group.name: search.slots[k].ratios[winners[k]] for group, k in pairs if k in winners}
     ratios = [ratio for slot in search.slots.values() for ratio in slot.ratios.values()]
-    return Tuning(
-        folder,
-        default_seconds,
-        tuned_seconds,
-        changed,
-        search.tried,
-        len(ratios) - search.tried,
-        ratios.count(REJECTED),
-    )
+    remembered, rejected = len(ratios) - search.tried, ratios.count(REJECTED)
+    return Tuning(folder, default_seconds, tuned_seconds, changed, search.tried, remembered, rejected)
 
 
 @dataclass

@@ -44,7 +44,7 @@ class Trials:
         build(plan, folder := Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="netkiln-"))))
         self._job = Job(folder, inputs, list(plan.network.outputs), threads)
         self._baseline = resources.enter_context(start(Compiled, self._job))
-        self._expected = self._baseline.call(Stopwatch.first_result)[1]
+        self._expected = self._baseline.call(Stopwatch.first_result).outputs
         #: What it costs to link and start one more build.
         self.start_seconds = time.monotonic() - begin
         self.step_seconds = np.median(self._baseline.call(Stopwatch.time_steps, _LEAST_SECONDS), 0)
@@ -102,7 +102,9 @@ class Trials:
         with tempfile.TemporaryDirectory(prefix="netkiln-") as folder:
             build(self.changed(changes), Path(folder))
             with start(Compiled, replace(self._job, path=Path(folder)), patience) as rival:
-                gaps = distances(rival.call(Stopwatch.first_result)[1], self._expected, selections(self.plan.network))
+                gaps = distances(
+                    rival.call(Stopwatch.first_result).outputs, self._expected, selections(self.plan.network)
+                )
                 if max(gaps.values()) > _TOLERANCE:
                     raise RunError("the outputs differ from the default's")
                 samples = take_turns({"default": self._baseline, "rival": rival}, measure, self.timing_seconds)
