@@ -43,7 +43,8 @@ def evaluate(layer: Layer, output: TensorType, inputs: Sequence[Array]) -> Array
 
 
 def _source(array: Array) -> Source:
-    buffer = hl.Buffer(np.array(array, order="C").reshape(-1))
+    flat = np.array(array, order="C").reshape(-1)
+    buffer = hl.Buffer(flat.view(np.ulonglong) if flat.dtype == np.uint64 else flat)  # Halide knows only that alias
 
     def load(index: Index) -> hl.Expr:
         return buffer[hl.clamp(ravel(index, array.shape), 0, array.size - 1)]

@@ -29,6 +29,8 @@ Value: TypeAlias = Tensor | Array
 #:   are `node` and `net`, which get the Node and the Network.
 #: - The docstring states its limits, and goes into the manual's table.
 Translation: TypeAlias = Callable[..., Any]
+#: Works out the outputs of a node whose inputs are all arrays, or returns None to have it translated.
+Folding: TypeAlias = Callable[["Node", Sequence[Array | None]], Sequence[Array] | None]
 
 QUANTISED = "quantised models are not supported, so import the float model"
 
@@ -181,7 +183,9 @@ def check_support(nodes: Sequence[Node], operators: Mapping[str, Translation], r
     raise ModelFileError("\n".join(lines))
 
 
-def translate(graph: Graph, operators: Mapping[str, Translation], request: Request) -> Network:
+def translate(
+    graph: Graph, operators: Mapping[str, Translation], request: Request, fold: Folding | None = None
+) -> Network:
     """The network that computes the requested outputs. Nodes and inputs past a cut are left out."""
     outputs = graph.outputs if request.outputs is None else request.outputs
     require(outputs, f"{request.path} has no outputs")
@@ -201,7 +205,10 @@ def translate(graph: Graph, operators: Mapping[str, Translation], request: Reque
                 scope.values[name] = scope.net.input(name, _shape(name, port, request.shapes.get(name)), port.dtype)
     for node in nodes:
         with blamed(f"{request.path}: {node.operator} {node.name!r}"):
-            scope.apply(request.operators.get(node.operator) or operators[node.operator], node)
+            if node.operator in request.operators:
+                scope.apply(request.operators[node.operator], node)
+            elif not (fold and scope.fold(fold, node)):
+                scope.apply(operators[node.operator], node)
     for name in outputs:
         with blamed(f"{request.path}: output {name!r}"):
             scope.net.output(name, scope.tensor(name))
@@ -266,6 +273,14 @@ class _Scope:
         value = self.value(name)
         return value if isinstance(value, Tensor) else self.net.constant(value, name=name)
 
+    def fold(self, fold: Folding, node: Node) -> bool:
+        inputs = [self.value(name) if name else None for name in node.inputs]
+        arrays = [value for value in inputs if not isinstance(value, Tensor)]
+        results = fold(node, arrays) if len(arrays) == len(inputs) else None
+        if results is not None:
+            self._write(node, results)
+        return results is not None
+
     def apply(self, translation: Translation, node: Node) -> None:
         signature = inspect.signature(translation)
         context = {
@@ -288,7 +303,9 @@ class _Scope:
             operands += [self._operand(name, parameter) for name in names[:count]]
             del names[:count]
         results = translation(*operands, **given.kwargs)
-        results = results if isinstance(results, list | tuple) else [results]
+        self._write(node, results if isinstance(results, list | tuple) else [results])
+
+    def _write(self, node: Node, results: Sequence[Value]) -> None:
         require(not any(node.outputs[len(results) :]), f"only {len(results)} of its outputs can be computed")
         for name, result in zip(node.outputs, results, strict=False):
             if name:

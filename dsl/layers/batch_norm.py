@@ -1,20 +1,22 @@
 """Batch normalisation with fixed statistics: one scale and one shift per channel."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from netkiln.dsl.layers.arithmetic import multiply_add
+from netkiln.dsl.layers.cast import cast
+from netkiln.dsl.layers.views import reshape
+from netkiln.dsl.layers.weighted import shape_of
 from netkiln.dsl.network import explained
-from netkiln.dsl.tensor import Tensor
+from netkiln.dsl.tensor import Operand, Tensor
 from netkiln.errors import ShapeError
 
 
 def batch_norm(
     x: Tensor,
-    scale: ArrayLike,
-    bias: ArrayLike,
-    mean: ArrayLike,
-    variance: ArrayLike,
+    scale: Operand,
+    bias: Operand,
+    mean: Operand,
+    variance: Operand,
     *,
     epsilon: float = 1e-5,
     axis: int = 1,
@@ -25,9 +27,15 @@ def batch_norm(
         axis = x.type.axis(axis)
         given = {"scale": scale, "bias": bias, "mean": mean, "variance": variance}
         for what, values in given.items():
-            if np.shape(values) != (x.shape[axis],):
-                raise ShapeError(f"input {x.shape} needs a {what} of shape ({x.shape[axis]},), not {np.shape(values)}")
+            if shape_of(values) != (x.shape[axis],):
+                raise ShapeError(f"input {x.shape} needs a {what} of shape ({x.shape[axis]},), not {shape_of(values)}")
         per_channel = (-1, *[1] * (x.rank - axis - 1))
-        gamma, beta, centre, spread = (np.asarray(values, np.float64).reshape(per_channel) for values in given.values())
-        factor = gamma / np.sqrt(spread + epsilon)
+        # Arrays are combined at once, in double precision; tensors by layers.
+        gamma, beta, centre, spread = (
+            reshape(cast(v, x.dtype), per_channel)
+            if isinstance(v, Tensor)
+            else np.asarray(v, np.float64).reshape(per_channel)
+            for v in given.values()
+        )
+        factor = gamma / (spread + epsilon) ** 0.5
         return multiply_add(x, factor, beta - centre * factor, name=name)

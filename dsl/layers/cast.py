@@ -4,6 +4,7 @@ import halide as hl
 from numpy.typing import DTypeLike
 
 from netkiln.dsl.layers.elementwise import Elementwise
+from netkiln.dsl.layers.logic import not_equal
 from netkiln.dsl.network import explained
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import HALIDE_TYPES, TensorType, supported_dtype
@@ -17,7 +18,7 @@ class Cast(Elementwise):
 def _converted(x: hl.Expr, dtype: str) -> hl.Expr:
     wanted = HALIDE_TYPES[supported_dtype(dtype)]
     if wanted.is_bool():
-        return x if x.type().is_bool() else ~(x == 0)
+        return x if x.type().is_bool() else not_equal.formula(x, 0)
     if x.type().is_float() and not wanted.is_float() and wanted.bits() < 32:
         x = hl.i32(x)  # so that what does not fit wraps round, where a direct conversion is undefined
     return hl.cast(wanted, x)

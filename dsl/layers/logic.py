@@ -14,7 +14,7 @@ def equal(a: hl.Expr, b: hl.Expr) -> hl.Expr:
 @strict_elementwise
 def not_equal(a: hl.Expr, b: hl.Expr) -> hl.Expr:
     """a != b."""
-    return ~(a == b)
+    return logical_not.formula(a == b)
 
 
 @strict_elementwise
@@ -56,7 +56,7 @@ def is_inf(x: hl.Expr) -> hl.Expr:
 @elementwise
 def logical_not(x: hl.Expr) -> hl.Expr:
     """Not x; for integers, of each bit."""
-    return ~x
+    return x == hl.cast(hl.Bool(), 0) if x.type().is_bool() else ~x
 
 
 @elementwise

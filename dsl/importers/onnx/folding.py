@@ -1,0 +1,67 @@
+"""Exporters' shape arithmetic, worked out at once with ONNX's reference operators so that it builds no kernels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+
+from netkiln.dsl.importers.common import Node
+from netkiln.dsl.types import Array
+
+#: The operators of shape arithmetic, besides the views, which NumPy does anyway.
+_FOLDED = frozenset(
+    [
+        "Abs",
+        "Add",
+        "And",
+        "Ceil",
+        "Concat",
+        "Div",
+        "Equal",
+        "Floor",
+        "Gather",
+        "Greater",
+        "GreaterOrEqual",
+        "Less",
+        "LessOrEqual",
+        "Max",
+        "Min",
+        "Mod",
+        "Mul",
+        "Neg",
+        "Not",
+        "Or",
+        "Pow",
+        "Reciprocal",
+        "ReduceMax",
+        "ReduceMin",
+        "ReduceProd",
+        "ReduceSum",
+        "Round",
+        "Sqrt",
+        "Sub",
+        "Where",
+        "Xor",
+    ]
+)
+#: The opset whose operators take all their arguments in the form that nodes are parsed into.
+_FORM = 18
+#: Anything larger is weights, which stay as layers until they are needed.
+_MOST_ELEMENTS = 4096
+
+
+def fold(node: Node, inputs: Sequence[Array | None]) -> list[Array] | None:
+    """The outputs of a node whose inputs are all known, or None to translate it."""
+    is_small = all(values is None or values.size <= _MOST_ELEMENTS for values in inputs)
+    if node.operator not in _FOLDED or not is_small or "broadcast" in node.attributes:
+        return None
+    from onnx.reference import ReferenceEvaluator  # slow to import, and most files never need it
+
+    names = ["" if values is None else f"input{position}" for position, values in enumerate(inputs)]
+    proto = onnx.helper.make_node(node.operator, names, ["output"], **node.attributes)
+    try:
+        with np.errstate(all="ignore"):
+            results = ReferenceEvaluator(proto, opsets={"": _FORM}).run(None, dict(zip(names, inputs, strict=True)))
+    except (TypeError, RuntimeError, ValueError, IndexError):
+        return None  # the translation says what is wrong with it
+    return [np.asarray(result) for result in results]

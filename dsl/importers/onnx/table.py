@@ -1,0 +1,22 @@
+"""The table of operators, and what their translations share."""
+
+from typing import Any
+
+import numpy as np
+
+from netkiln.dsl.importers.common import Operators, require
+from netkiln.dsl.types import Array
+
+OPERATORS = Operators()
+operator = OPERATORS.register
+
+
+def integers(values: Array) -> list[int]:
+    """An input that holds a shape, axes or the like."""
+    require(values.dtype.kind in "iu" or not values.size, f"it needs integers, not {values.dtype}")
+    return list(map(int, values.flat))
+
+
+def scalar(values: Array) -> Any:
+    require(values.size == 1, f"it needs a single value, not an array of shape {values.shape}")
+    return np.ravel(values)[0].item()
