@@ -46,6 +46,8 @@ def divide(a: hl.Expr, b: hl.Expr) -> hl.Expr:
     """a / b. Integers round towards zero, and give 0 when b is 0."""
     if a.type().is_float():
         return a / b
+    if a.type().is_uint():
+        return a // b
     magnitude = hl.cast(a.type(), hl.abs(a) // hl.abs(b))
     return hl.select((a < 0) == (b < 0), magnitude, -magnitude)
 
@@ -72,12 +74,11 @@ def power(base: hl.Expr, exponent: hl.Expr) -> hl.Expr:
     """base ** exponent. Integers round towards zero."""
     if base.type().is_float():
         return hl.pow(base, exponent)
-    one = hl.cast(base.type(), 1)
     # By squaring, in unsigned arithmetic so that overflow wraps. Only 0, 1 and -1 survive a larger exponent.
     result, factor = hl.u64(1), hl.u64(base)
     for bit in range(6):
         result, factor = hl.select((exponent >> bit) % 2 == 1, result * factor, result), factor * factor
-    extreme = hl.select(hl.abs(base) != 1, 0, exponent % 2 == 1, base, one)
+    extreme = hl.select((base > 1) | (base + 1 < 0), 0, exponent % 2 == 1, base, base * base)
     return hl.select((exponent < 0) | (exponent > 63), extreme, hl.cast(base.type(), result))
 
 

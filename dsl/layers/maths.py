@@ -9,7 +9,7 @@ from netkiln.dsl.layers.elementwise import ElementwiseFunction, elementwise
 @elementwise
 def abs(x: hl.Expr) -> hl.Expr:
     """The magnitude of x."""
-    return hl.cast(x.type(), hl.abs(x))
+    return x if x.type().is_uint() else hl.cast(x.type(), hl.abs(x))
 
 
 @elementwise

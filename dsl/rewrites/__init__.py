@@ -3,13 +3,16 @@
 from collections.abc import Callable, Sequence
 
 from netkiln.dsl.network import Network
-from netkiln.dsl.rewrites import scales, shapes
+from netkiln.dsl.rewrites import patterns, scales, shapes
 from netkiln.dsl.tensor import Tensor
 
 Rule = Callable[[Tensor], Tensor | None]
 
 #: Each phase runs until nothing changes.
-PHASES: tuple[Sequence[Rule], ...] = ((*shapes.RULES, *scales.RULES),)
+PHASES: tuple[Sequence[Rule], ...] = (
+    (shapes.drop_identity, *patterns.RULES),
+    (*shapes.RULES, *scales.RULES),
+)
 
 
 def simplify(net: Network) -> None:
