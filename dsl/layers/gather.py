@@ -21,7 +21,8 @@ class _Picking(Layer):
 
     def position(self, index: hl.Expr, x: Source) -> hl.Expr:
         extent = x.shape[self.axis]
-        index = hl.saturating_cast(hl.Int(32), index)
+        # Clamping first keeps what follows from overflowing, whatever the type and value of the index.
+        index = hl.i32(hl.clamp(hl.i64(index), -extent, extent - 1))
         return hl.clamp(hl.select(index < 0, index + extent, index), 0, extent - 1)
 
 
