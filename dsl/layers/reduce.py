@@ -50,7 +50,7 @@ class AlongAxes(Layer):
         domain = hl.RDom([(0, x.shape[axis]) for axis in self.axes])
         index = [domain[self.axes.index(axis)] if axis in self.axes else at[axis] for axis in range(len(at))]
         term = term or x.__getitem__
-        first = hl.Expr(term([0 if axis in self.axes else variable for axis, variable in enumerate(at)]))
+        first = term([0 if axis in self.axes else variable for axis, variable in enumerate(at)])
         total = hl.Func(kind)
         total[self.kept(at)] = hl.cast(first.type(), _IDENTITIES[kind]) if kind in _IDENTITIES else first
         total[self.kept(at)] = FOLDS[kind](total[self.kept(at)], term(index))

@@ -28,7 +28,7 @@ class Softmax(AlongAxes):
         shifted = x[at] - peak[row]
         powers = hl.Func("powers")
         powers[at] = hl.select(shifted < -87, 0, bounded_exp(shifted))
-        total = self.fold("sum", at, x, lambda index: powers[index])
+        total = self.fold("sum", at, x, lambda index: hl.Expr(powers[index]))
         value = shifted - hl.log(total[row]) if self.logarithm else powers[at] * (1 / total[row])
         return Definition(value, (peak, powers, total))
 
