@@ -25,7 +25,16 @@ FILE_NAME = "schedule.json"
 
 Entry = dict[str, Any]
 
-_TILING = {"axis": int, "lanes": int, "vectors": int, "columns": int, "rows": int, "outer": str, "winograd": dict}
+_TILING = {
+    "axis": int,
+    "lanes": int,
+    "vectors": int,
+    "columns": int,
+    "rows": int,
+    "outer": str,
+    "prefetch": bool,
+    "winograd": dict,
+}
 _GROUP = {"method": str, "band": int, "channels": int, "parallel": bool}
 _IDENTITY = {"name": str, "layers": str, "shape": list}
 _JSON_NAMES = {int: "an integer", str: "a string", bool: "true or false", dict: "an object", list: "a list"}

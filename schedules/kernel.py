@@ -11,6 +11,7 @@ import halide as hl
 
 from netkiln.schedules.cpu.chain import schedule_chain
 from netkiln.schedules.cpu.methods import schedule_by_method
+from netkiln.schedules.cpu.prefetch import into_l2_cache
 from netkiln.schedules.gpu.generic import schedule_on_gpu
 from netkiln.schedules.packing import scheduled
 from netkiln.schedules.pipeline import define_chain
@@ -18,6 +19,7 @@ from netkiln.schedules.records import GroupSchedule
 from netkiln.schedules.spec import StageSpec
 from netkiln.targets.arena import round_up
 from netkiln.targets.description import Target
+from netkiln.targets.toolchain import assemble
 
 #: The runtime's header before each allocation, its rounding, and what Halide adds for over-reads.
 _ALLOCATION_OVERHEAD = 512
@@ -65,9 +67,15 @@ class Kernel:
         return stages[-1].result.compile_to_module([threads, *operands], symbol, target)
 
     def compile(self, symbol: str) -> ObjectCode:
-        with tempfile.TemporaryDirectory() as folder:
-            code, statement = Path(folder, "kernel.o"), Path(folder, "kernel.stmt")
-            self.lower(symbol).compile({hl.OutputFileType.object: str(code), hl.OutputFileType.stmt: str(statement)})
+        with tempfile.TemporaryDirectory() as name:
+            code, text, statement = (Path(name, f"kernel.{suffix}") for suffix in ("o", "s", "stmt"))
+            prefetches = any(tiling.prefetch for tiling in self.schedule.stages)
+            outputs = {hl.OutputFileType.assembly: text} if prefetches else {hl.OutputFileType.object: code}
+            outputs[hl.OutputFileType.stmt] = statement
+            self.lower(symbol).compile({kind: str(path) for kind, path in outputs.items()})
+            if prefetches:
+                text.write_text(into_l2_cache(text.read_text()))
+                assemble(text, self.target)
             return ObjectCode(code.read_bytes(), _scratch_bytes(statement.read_text()))
 
 

@@ -32,6 +32,13 @@ def allows_winograd(spec: StageSpec) -> bool:
     return is_tidy and all(span.dilation == 1 for span in spec.window)
 
 
+def allows_prefetch(spec: StageSpec) -> bool:
+    if not spec.packs_weights:
+        return False
+    image, weights, _ = spec.anchor_inputs
+    return (weights.shape[1] if spec.window else image.shape[-1]) > 1
+
+
 def winograd_sizes(spec: StageSpec) -> list[tuple[int, int]]:
     """The (height, width) of each tile that the stage can use."""
     down, across = ([m for m in range(1, 8) if is_available(m, span.taps, span.stride)] for span in spec.window)
@@ -79,6 +86,8 @@ def _tiling_faults(spec: StageSpec, tiling: Tiling) -> Iterator[Fault]:
         yield "vectors", f"at least 1, and no more than {MOST_WIDTH} lanes in all"
     if tiling.outer not in ("pixels", "channels"):
         yield "outer", "'pixels' or 'channels'"
+    if tiling.prefetch and not allows_prefetch(spec):
+        yield "prefetch", "false, except for constant weights with several input channels"
     is_fold = isinstance(spec.anchor, AlongAxes)
     extent = (*(spec.anchor_inputs[0].shape if is_fold else spec.shape), 1)[tiling.axis]
     if spec.channel_axis is None and tiling.width > extent:
@@ -115,6 +124,8 @@ def _chain_faults(specs: Sequence[StageSpec], schedule: GroupSchedule) -> Iterat
     for tiling in schedule.stages:
         if tiling.winograd:
             yield "winograd", "null in a group of several stages"
+        if tiling.prefetch:
+            yield "prefetch", "false in a group of several stages"
         if tiling.axis != 1:
             yield "axis", "1 in a group of several stages"
         if schedule.band and tiling.rows > 1:

@@ -1,7 +1,7 @@
 """Builds the Halide Funcs of one kernel, with every extent and stride a constant."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import halide as hl
 
@@ -9,7 +9,7 @@ from netkiln.dsl.layer import Index, Source, coordinates, instantiate
 from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.elementwise import Elementwise
 from netkiln.dsl.types import HALIDE_TYPES, Shape
-from netkiln.schedules.families import vector_reads
+from netkiln.schedules.families import WEIGHTS, vector_reads
 from netkiln.schedules.records import Tiling
 from netkiln.schedules.spec import Operand, StageSpec
 from netkiln.targets.arena import round_up
@@ -23,6 +23,7 @@ class StageFuncs:
     result: hl.Func
     steps: tuple[hl.Func, ...]
     extents: Shape
+    weights: hl.ImageParam | None = None
 
     @property
     def accumulates(self) -> bool:
@@ -45,7 +46,8 @@ def define_chain(specs: Sequence[StageSpec], tilings: Sequence[Tiling]) -> tuple
             parameters.append(hl.ImageParam(HALIDE_TYPES[operand.type.dtype], 1, f"operand{len(parameters)}"))
             source = _in_memory(parameters[-1], operand)
             sources.append(source.clamped() if _overruns(spec, tiling) and not _may_overrun(spec, position) else source)
-        stages.append(_define_stage(spec, tiling, sources))
+        weights = parameters[WEIGHTS - len(spec.operands)] if spec.packs_weights else None
+        stages.append(replace(_define_stage(spec, tiling, sources), weights=weights))
     _pin_output(stages[-1])
     return stages, parameters
 

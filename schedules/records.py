@@ -35,6 +35,8 @@ class Tiling:
     rows: int = 1
     #: Which tiles the outer loop walks. With "channels" a panel of weights meets every pixel before the next does.
     outer: Literal["pixels", "channels"] = "pixels"
+    #: Whether each panel of weights is fetched while the one before it is in use.
+    prefetch: bool = False
     winograd: Winograd | None = None
 
     @property

@@ -11,7 +11,7 @@ from netkiln.targets import glue, manifest
 from netkiln.targets.description import Target
 from netkiln.targets.program import Program
 from netkiln.targets.runners import runner_name, runs_natively
-from netkiln.targets.toolchain import zig
+from netkiln.targets.toolchain import assemble, zig
 
 _FLAGS = ("-O2", "-g0", "-fPIC", "-fvisibility=hidden", "-mcpu=baseline")
 
@@ -71,6 +71,5 @@ def _assemble_weights(program: Program, target: Target, folder: Path) -> str:
             file.write(array.data)
         file.truncate(program.manifest.weight_bytes)
     (folder / "weights.s").write_text(glue.render("weights.s", program, target))
-    # `zig clang`, since `zig cc` would keep a copy of the weights in its cache.
-    zig("clang", "-target", target.triple.split(".")[0], "-c", "weights.s", "-o", "weights.o", folder=folder)
+    assemble(folder / "weights.s", target)
     return "weights.o"

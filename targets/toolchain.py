@@ -6,6 +6,7 @@ from pathlib import Path
 import ziglang
 
 from netkiln.errors import BuildError
+from netkiln.targets.description import Target
 
 _ZIG = Path(ziglang.__file__).with_name("zig")
 
@@ -15,3 +16,8 @@ def zig(*arguments: str | Path, folder: Path) -> None:
     result = subprocess.run([_ZIG, *arguments], cwd=folder, capture_output=True, text=True, errors="replace")
     if result.returncode:
         raise BuildError(f"zig {arguments[0]} failed:\n{result.stderr.strip()}")
+
+
+def assemble(source: Path, target: Target) -> None:
+    """Makes the object file beside an assembly file. `zig cc` would also keep a copy of it in zig's cache."""
+    zig("clang", "-target", target.triple.split(".")[0], "-c", source.name, folder=source.parent)

@@ -31,6 +31,11 @@ class WinogradConv(Layer):
         rows, columns = (fast_filter(m, span.taps, span.stride) for m, span in zip(self.tile, self.window, strict=True))
         return rows, columns
 
+    @property
+    def terms(self) -> int:
+        """How many products each input channel adds to one sum."""
+        return self.filters[0].depth * self.filters[1].depth
+
     def weight_transform(self) -> Array:
         """The matrix from a kernel's taps to its transformed values, both flattened."""
         rows, columns = self.filters

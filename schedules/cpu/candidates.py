@@ -11,8 +11,9 @@ from netkiln.dsl.layers.reduce import AlongAxes
 from netkiln.schedules.cpu.cost import FLOAT, Machine, Product, product_of, stage_cycles, winograd_product
 from netkiln.schedules.cpu.folds import SHORT_FOLD
 from netkiln.schedules.cpu.loops import ceil_div
+from netkiln.schedules.families import WEIGHTS
 from netkiln.schedules.layout import vector_width
-from netkiln.schedules.legality import allows_winograd, winograd_sizes
+from netkiln.schedules.legality import allows_prefetch, allows_winograd, winograd_sizes
 from netkiln.schedules.records import Tiling, Winograd
 from netkiln.schedules.spec import StageSpec
 from netkiln.targets.description import Cpu
@@ -30,6 +31,8 @@ def ranked_tilings(spec: StageSpec, machine: Machine) -> list[tuple[float, Tilin
         tilings = [generic_tiling(spec, machine.cpu)]
     else:
         tilings = [*direct_tilings(spec, machine.cpu), *_winograd_tilings(spec, machine)]
+        if allows_prefetch(spec) and spec.operands[WEIGHTS].type.nbytes > machine.cpu.l1_bytes:
+            tilings += [replace(tiling, prefetch=True) for tiling in tilings]
     return sorted(((stage_cycles(spec, tiling, machine), tiling) for tiling in tilings), key=lambda pair: pair[0])
 
 

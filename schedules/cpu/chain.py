@@ -16,6 +16,7 @@ import halide as hl
 from netkiln.dsl.layers.reduce import AlongAxes
 from netkiln.schedules.cpu.folds import schedule_folds
 from netkiln.schedules.cpu.loops import GUARD, ROUND_UP, ceil_div, in_parallel
+from netkiln.schedules.cpu.prefetch import prefetch_weights
 from netkiln.schedules.cpu.tiled import schedule_tiles
 from netkiln.schedules.cpu.winograd import schedule_winograd
 from netkiln.schedules.pipeline import StageFuncs
@@ -36,6 +37,9 @@ def schedule_chain(stages: Sequence[StageFuncs], schedule: GroupSchedule, thread
     else:
         is_fold = isinstance(last.spec.anchor, AlongAxes)
         loops = schedule_folds(last, tiling) if is_fold else schedule_tiles(last, tiling, last.extents)
+        if tiling.prefetch:
+            passes, loops = (loops[:-1], loops[-1:]) if tiling.outer == "channels" else ([], loops)
+            prefetch_weights(last.steps[0], last, tiling.width, last.result, passes)
         if schedule.parallel:
             in_parallel(last.result, loops)
 

@@ -19,6 +19,8 @@ USABLE = 0.7
 _TILE_OVERHEAD = 14
 _LOOP_OVERHEAD = 2
 _KERNEL_OVERHEAD = 300
+#: The share of a fetch that stays exposed when prefetched, and the share that the hardware alone hides.
+_PREFETCH_FRICTION, _UNAIDED_OVERLAP = 0.15, 0.4
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Product:
         """`weights_reread` is how many bytes of weights come between two reads of the same one."""
         cpu, pixels = machine.cpu, tiling.columns * tiling.rows
         sums, loads = pixels * tiling.vectors, tiling.vectors + pixels * (1 if shares_pixels else tiling.vectors)
+        loads += tiling.prefetch * tiling.vectors / 2
         fetch = tiling.width * FLOAT * machine.reread(weights_reread)
         step = _overlapped(sums / cpu.multiply_adds, loads / cpu.loads, fetch, cpu.multiply_add_latency)
         tile = self.depth * (step + _LOOP_OVERHEAD / self.run) + sums * self.finish + _TILE_OVERHEAD
@@ -140,8 +143,15 @@ def _product_cycles(spec: StageSpec, tiling: Tiling, machine: Machine, residence
     compute = images * product.cycles(tiling, machine, between, shares_pixels)
     if residence.slides:
         compute += images * product.rows * _overflow(panel * panels, residence.working_bytes, machine)
-    # Only the first pass over a panel overlaps with fetching it.
-    return compute + max(panel * panels / machine.weight_bytes_per_cycle - compute / passes, 0)
+    is_spread = tiling.prefetch and (tiling.outer == "channels" or passes == 1)
+    return _with_fetch(compute, panel * panels / machine.weight_bytes_per_cycle, passes, is_spread)
+
+
+def _with_fetch(compute: float, fetch: float, passes: float, is_spread: bool) -> float:
+    """Arithmetic together with fetching its weights. Unless prefetched they arrive in the first pass, and late."""
+    if is_spread:
+        return _overlapped(compute, fetch) + fetch * _PREFETCH_FRICTION
+    return compute + max(fetch * _UNAIDED_OVERLAP, fetch - compute / passes * _UNAIDED_OVERLAP)
 
 
 def _overflow(size: float, working_bytes: float, machine: Machine) -> float:
@@ -188,10 +198,9 @@ def _winograd_cycles(spec: StageSpec, tiling: Tiling, machine: Machine) -> float
     products = count * planes * tiling.width * FLOAT
     weights = planes * panels * product.depth * tiling.width * FLOAT
     multiply = planes * product.cycles(tiling, machine, product.depth * tiling.width * FLOAT * 2)
-    first_pass = multiply / product.passes(tiling)
-    resident = weights + lifted + products
-    cold = max(weights / machine.weight_bytes_per_cycle - first_pass, 0)
-    warm = max(weights * machine.reread(resident) - first_pass * 0.7, 0)
+    resident, passes = weights + lifted + products, product.passes(tiling)
+    cold = _with_fetch(multiply, weights / machine.weight_bytes_per_cycle, passes, tiling.prefetch)
+    warm = _with_fetch(multiply, _overflow(weights, resident, machine) * 2, passes, tiling.prefetch)
 
     is_planar = tiles.width == 1 and not spec.operands[0].layout.is_contiguous(1)
     vectors_in = depth / cpu.lanes() if is_planar else ceil_div(depth, cpu.lanes())
@@ -209,4 +218,4 @@ def _winograd_cycles(spec: StageSpec, tiling: Tiling, machine: Machine) -> float
     lower *= 1 + (0.5 if tiles.width > 1 else 0) + cpu.vector_bytes * machine.reread(products) * 1.5
     reread = blocks * panels * _overflow(lifted, resident, machine) / 2
     finish = spec.output.type.size / tiling.lanes * product_of(spec).finish
-    return blocks * multiply + cold + (blocks - 1) * warm + lift + lower + reread + finish
+    return cold + (blocks - 1) * warm + lift + lower + reread + finish

@@ -41,7 +41,9 @@ def _autoschedule(stage: StageFuncs, operands: Sequence[hl.ImageParam], name: st
     stage.result.set_estimates([(0, extent) for extent in stage.extents])
     for parameter, operand in zip(operands, stage.spec.operands, strict=True):
         parameter.set_estimates([(0, operand.layout.span)])
-    hl.Pipeline(stage.result).apply_autoscheduler(target, hl.AutoschedulerParams(name.capitalize(), {"parallelism": "4"}))
+    hl.Pipeline(stage.result).apply_autoscheduler(
+        target, hl.AutoschedulerParams(name.capitalize(), {"parallelism": "4"})
+    )
 
 
 def _rehearse(stage: StageFuncs, operands: Sequence[hl.ImageParam]) -> None:

@@ -25,6 +25,7 @@ from netkiln.schedules.cpu.loops import (
     unrolled,
     vector,
 )
+from netkiln.schedules.cpu.prefetch import prefetch_weights
 from netkiln.schedules.cpu.tiled import order_reduction
 from netkiln.schedules.layout import vector_width
 from netkiln.schedules.pipeline import StageFuncs
@@ -66,12 +67,15 @@ def schedule_winograd(stage: StageFuncs, tiling: Tiling, parallel: bool, lanes: 
     products.compute_at(func, channel).bound_extent(c, tiling.width)
     products.bound_extent(tile_x, tiles.across).bound_extent(tile_y, tiles.down).bound_storage(tile_x, tiles.across | 1)
     tile = in_vectors(products, c, tiling, ROUND_UP)
-    inner, _ = unrolled(products, [Loop(tile_x, tiles.across), Loop(tile_y, tiles.down)], tiling)
+    inner, passes = unrolled(products, [Loop(tile_x, tiles.across), Loop(tile_y, tiles.down)], tiling)
     products.reorder(*[*tile, *inner, c, tile_x, tile_y, plane_x, plane_y, n]).never_partition_all()
     sums.compute_at(products, c)
     order_reduction(
         sums, in_registers(sums, c, [tile_x, tile_y], tiling), stage.spec.window if tiles.width == 1 else ()
     )
+
+    if tiling.prefetch:
+        prefetch_weights(sums, stage, tiling.width, products, passes)
 
     lifted.compute_at(func, shared[0].variable).bound_extent(tile_y, tiles.down).never_partition_all()
     _transform_input(stage, tiling, lanes)
