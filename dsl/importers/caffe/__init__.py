@@ -56,13 +56,13 @@ def _is_deployed(layer: Message) -> bool:
 
 
 def _inputs(text: Message, layers: Sequence[Message]) -> dict[str, Port]:
-    def ports(names: list[str], shapes: list[list[int]]) -> dict[str, Port]:
-        require(len(shapes) in (0, 1, len(names)), f"inputs {names} have {len(shapes)} shapes")
-        return {name: Port(shapes[index % len(shapes)] if shapes else None) for index, name in enumerate(names)}
+    def ports(names: list[str], given: list[list[int]]) -> dict[str, Port]:
+        require(len(given) in (0, 1, len(names)), f"inputs {names} have {len(given)} shapes")
+        return {name: Port(given[index % len(given)] if given else None) for index, name in enumerate(names)}
 
     extents = text.get("input_dim", [])
-    shapes = [extents[start : start + 4] for start in range(0, len(extents), 4)]
-    inputs = ports(text.get("input", []), shapes or [shape.get("dim") for shape in text.get("input_shape", ())])
+    quads = [extents[start : start + 4] for start in range(0, len(extents), 4)]
+    inputs = ports(text.get("input", []), quads or [shape.get("dim") for shape in text.get("input_shape", ())])
     for layer in layers:
         if layer["type"] == ["Input"]:
             given = layer.get("input_param", [{}])[0].get("shape", ())

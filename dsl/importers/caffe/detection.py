@@ -63,8 +63,7 @@ def detection_output(
     confidence_threshold: float = -3.4e38,
     clip: bool = False,
 ) -> Tensor:
-    """Gives (batch, keep_top_k, 6). `share_location` must be true."""
-    require(share_location, "share_location: false is not supported")
+    """Gives (batch, keep_top_k, 6)."""
     nms = {"nms_threshold": 0.3, "top_k": -1, "eta": 1.0, **(nms_param or {})}
     require(len(nms) == 3, f"nms_param {', '.join(list(nms)[3:])} is not supported")
     count = priors.shape[2] // 4
@@ -72,8 +71,10 @@ def detection_output(
     background = background_label_id if 0 <= background_label_id < num_classes else None
     coding: Any = named("code_type", code_type, None, "CORNER", "CENTER_SIZE", "CORNER_SIZE").lower()
     variances = 1.0 if variance_encoded_in_target else priors[0, 1]
+    offsets = classic.per_prior(locations, count, 4 if share_location else 4 * num_classes)
+    offsets = offsets if share_location else nk.reshape(offsets, (-1, count, num_classes, 4))
     return nk.detect(
-        nk.decode_boxes(classic.per_prior(locations, count, 4), priors[0, 0], variances, coding=coding, clip=clip),
+        nk.decode_boxes(offsets, priors[0, 0], variances, coding=coding, clip=clip),
         classic.per_prior(confidences, count, num_classes),
         score_threshold=float(confidence_threshold),
         iou_threshold=float(nms["nms_threshold"]),

@@ -152,4 +152,5 @@ def yolov3_detection_output(
         iou_threshold=iou_threshold,
         top_k=_YOLO_ROWS,
         first_label=1,
+        convention="ncnn",
     )[None]
