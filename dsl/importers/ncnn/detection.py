@@ -137,13 +137,15 @@ def yolov3_detection_output(
     score_threshold: float = 0.01,
     iou_threshold: float = 0.45,
     anchors: Sequence[float] = (),
-    mask: Sequence[float] = (),
+    mask: Sequence[int] = (),
     strides: Sequence[float] = (),
 ) -> Tensor:
     """Gives the best 300 detections, as (1, 300, 6)."""
     for head in heads:
         require(head.shape[1] == boxes * (5 + classes), f"{head.shape[1:]} is not {boxes} boxes of {classes} classes")
-    chosen = np.array(mask, int)[: len(heads) * boxes].reshape(len(heads), boxes)
+    chosen = np.array(mask[: len(heads) * boxes], np.int32).reshape(len(heads), boxes)
+    if chosen.max() >= len(anchors):  # ncnn's optimiser prints the bits of these floats as integers
+        chosen = chosen.view(np.float32).astype(np.int32)
     return nk.detect_yolo(
         heads,
         np.reshape(anchors, (-1, 2))[chosen, ::-1].tolist(),

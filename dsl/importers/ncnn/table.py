@@ -127,8 +127,5 @@ def _typed(key: int, value: Parameter, annotation: Any) -> Any:
 
 
 def _number(key: int, number: Number, is_float: bool) -> Number:
-    """ncnn never converts: a float spelled as an integer is those very bits, and some of its tools rely on that."""
-    if is_float:
-        return float(np.int32(number).view(np.float32) if isinstance(number, int) else np.float32(number))
-    require(isinstance(number, int) or number == 0, f"parameter {key} must be an integer, not {number}")
-    return int(number)
+    require(is_float or number % 1 == 0, f"parameter {key} must be an integer, not {number}")
+    return float(np.float32(number)) if is_float else int(number)

@@ -226,7 +226,10 @@ def interp(
     sizes = [height, width][-count:] if is_sized else (extents * scales).astype(int).tolist()
     if x.rank == 2:
         return nk.broadcast_to(image, (*x.shape, *sizes))
+    if tuple(sizes) == x.shape[2:]:
+        return x
     if (mode := choose("kind", kind, {1: "nearest", 2: "linear", 3: "cubic"})) == "nearest":
         steps = extents / np.array(sizes, np.float32) if is_sized else 1 / scales
         return picked(x, [np.arange(size, dtype=np.float32) * step for size, step in zip(sizes, steps, strict=True)])
-    return nk.resize(x, sizes, mode=mode, coordinates="align_corners" if align_corners else "half_pixel")
+    coordinates = "align_corners" if align_corners else "half_pixel"
+    return nk.resize(x, sizes, scale=None if is_sized else scales.tolist(), mode=mode, coordinates=coordinates)

@@ -18,7 +18,7 @@ CASES = [
     *[(name, IMAGE) for name in ("AbsVal", "BNLL", "Erf", "Mish", "Sigmoid", "Softplus", "Swish", "TanH", "Noop")],
     *[(name, IMAGE) for name in ("ReLU", "ELU", "SELU", "GELU", "HardSigmoid", "HardSwish", "Flatten", "Dropout")],
     ("ReLU 0=0.2", MATRIX),
-    ("ReLU 0=1", MATRIX),  # an integer's bits, so next to 0
+    ("ReLU 0=2", MATRIX),
     ("CELU 0=1.5", IMAGE),
     ("GELU 0=1", VOLUME),
     ("GLU 0=-2", (4, 6, 5)),
@@ -33,7 +33,7 @@ CASES = [
     *[("PReLU 0=4 | r4", shape) for shape in (IMAGE, MATRIX, VECTOR)],
     ("PReLU 0=1 | r1", IMAGE),
     *[(f"BinaryOp 0={kind}", MATRIX, MATRIX) for kind in range(19) if kind not in (6, 9)],
-    ("BinaryOp 0=6 1=1 2=3.0", IMAGE),
+    ("BinaryOp 0=7 1=1 2=3.0", IMAGE),
     ("BinaryOp 0=9 1=1 2=3.0", IMAGE),
     *[("BinaryOp 0=1", IMAGE, other) for other in ((4,), (9,), (1,), (4, 7), (1, 7, 1))],
     ("BinaryOp 0=1", (4,), (4, 4)),
@@ -84,7 +84,7 @@ CASES = [
     ("DeconvolutionDepthWise1D 0=4 1=3 3=3 6=12 7=4 | t12", MATRIX),
     ("Deconvolution3D 0=2 1=2 3=2 23=1 18=1 19=0 20=0 6=64 | t64", VOLUME),
     ("DeconvolutionDepthWise3D 0=4 1=2 6=32 7=4 | t32", VOLUME),
-    *[(f"Pooling 0={kind} 1=3 11=2 2=2 3=1 13=0 14=0 15=1 5={mode}", (4, 8, 9)) for kind in (0, 1) for mode in (0, 1)],
+    *[(f"Pooling 0={kind} 1=3 11=2 2=2 3=1 13=0 14=0 15=1 5={mode}", (4, 7, 9)) for kind in (0, 1) for mode in (0, 1)],
     *[(f"Pooling 0={kind} 1=2 2=2 5={mode}", IMAGE) for kind in (0, 1) for mode in (0, 2, 3)],
     ("Pooling 0=1 1=3 2=2 3=1 6=1", (4, 8, 6)),
     ("Pooling 0=1 4=1", IMAGE),
@@ -96,7 +96,8 @@ CASES = [
     ("Interp 0=1 1=1.7 2=0.6", IMAGE),
     ("Interp 0=1 3=46 4=74", (1, 14, 2)),
     *[(f"Interp 0={kind} 3=10 4=6 6={corners}", IMAGE) for kind in (2, 3) for corners in (0, 1)],
-    ("Interp 0=2 1=1.5 2=1.5", IMAGE),
+    ("Interp 0=2 1=1.5 2=1.05", IMAGE),
+    ("Interp 0=1 1=1.1 2=1.1", IMAGE),
     ("Interp 0=2 5=1", IMAGE, (1, 5, 12)),
     ('Interp 0=2 9="*(1w,2),+(0h,1)"', IMAGE, (1, 5, 6)),
     ("Interp 0=2 1=1.0 2=2.0", MATRIX),
@@ -130,7 +131,7 @@ CASES = [
     *[(f"Permute 0={order}", IMAGE) for order in range(6)],
     *[(f"Permute 0={order}", VOLUME) for order in range(24)],
     ("Permute 0=1", MATRIX),
-    ("Tile 0=1 1=2", IMAGE),
+    ("Tile 0=1 1=2.0", IMAGE),
     ("Tile -23302=3,2,1,3", MATRIX),
     ("Tile -23302=1,2", IMAGE),
     ("Flip -23300=2,0,-1", IMAGE),
@@ -179,9 +180,9 @@ def test_layer(tmp_path, case):
         assert_matches(actual, expected)
 
 
-@pytest.mark.parametrize("description", [*(f"UnaryOp 0={kind}" for kind in range(28)), "Reduction 0=9"])
+@pytest.mark.parametrize("description", [*(f"UnaryOp 0={kind}" for kind in range(28)), "Reduction 0=9", "BinaryOp 1=1 2=1.5 0=6"])
 def test_function_with_a_domain(tmp_path, description):
-    kind = int(description.partition("=")[2])
+    kind = int(description.rpartition("=")[2])
     low, high = (-0.9, 0.9) if kind in (12, 13, 26) else (1.1, 4) if kind in (5, 6, 8, 9, 17, 25, 27) else (-4, 4)
     for actual, expected in compare(tmp_path, description, [np.linspace(low, high, 18, dtype="float32")]):
         assert_matches(actual, expected)
@@ -199,15 +200,16 @@ def test_detection_output(tmp_path, is_mxnet):
     priors = np.stack([np.hstack([corners, corners + 0.3]).ravel(), np.tile(np.float32([0.1, 0.15, 0.2, 0.25]), 60)])
     powers = np.exp(2 * normal(60, 3))
     scores = powers / powers.sum(1, keepdims=True)
-    arrays = [normal(240), scores.T.copy(), priors[0]] if is_mxnet else [normal(240), scores.ravel(), priors]
+    arrays = [normal(240), scores.T.copy(), priors[0].reshape(60, 4)] if is_mxnet else [normal(240), scores.ravel(), priors]
     description = f"DetectionOutput 0={-233 if is_mxnet else 3} 1=0.3 2=15 3=30 4=0.3 5=0.3"
     for actual, expected in compare(tmp_path, description, arrays):
         assert actual.shape == (1, 30, 6)
         assert_same_detections(actual[0], expected)
 
 
-def test_yolov3_detection_output(tmp_path):
-    description = "Yolov3DetectionOutput 0=3 1=2 2=0.4 4=9.0,14.0,23.0,27.0,37.0,58.0 5=1.0,2.0,0.0,1.0 6=32.0,16.0"
+@pytest.mark.parametrize("mask", ["5=1.0,2.0,0.0,1.0", "-23305=4,1065353216,1073741824,0,1065353216"])
+def test_yolov3_detection_output(tmp_path, mask):
+    description = f"Yolov3DetectionOutput 0=3 1=2 2=0.4 4=9.0,14.0,23.0,27.0,37.0,58.0 {mask} 6=32.0,16.0"
     for actual, expected in compare(tmp_path, description, [normal(16, 3, 4), normal(16, 6, 8)]):
         assert_same_detections(actual[0], expected)
 
