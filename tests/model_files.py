@@ -82,12 +82,11 @@ def write_caffe(path, text, blobs=None, v1=False):
 
 
 def run_opencv(path, inputs, layers):
-    """The outputs of `layers`, in one list."""
     net = cv2.dnn.readNetFromCaffe(str(path), str(path.with_suffix(".caffemodel")))
     net.enableWinograd(False)
     for name, array in inputs.items():
         net.setInput(array, name)
-    return [blob for blobs in net.forwardAndRetrieve(layers) for blob in blobs]
+    return list(net.forward(layers))
 
 
 class TfliteFile:
@@ -125,7 +124,7 @@ class TfliteFile:
         """Adds an operator, whose outputs become the model's. `options` names a table, or holds custom bytes."""
         code, operator = schema.OperatorCodeT(), schema.OperatorT()
         code.builtinCode = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)
-        code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+        code.deprecatedBuiltinCode, code.version = min(code.builtinCode, 127), 2 if kind == "BROADCAST_TO" else 1
         if code.builtinCode == schema.BuiltinOperator.CUSTOM:
             code.customCode, operator.customOptions = kind, list(options or b"")
         elif options:

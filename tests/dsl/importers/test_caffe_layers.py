@@ -35,13 +35,15 @@ CASES = [
     case("Softmax", "softmax_param { axis: -1 }"),
     case("Eltwise", "eltwise_param { coeff: 2 coeff: -1 coeff: 0.5 }", [IMAGE] * 3),
     *[case("Eltwise", f"eltwise_param {{ operation: {name} }}", [IMAGE] * 2) for name in ("PROD", "MAX", 0)],
-    case("Axpy", "", [(2, 4, 1, 1), IMAGE, IMAGE]),
+    case("Axpy", "", [(2, 4, 1, 1), IMAGE, IMAGE], expected=lambda a, x, y: a * x + y),
     case("LRN", "lrn_param { local_size: 3 alpha: 0.5 }"),
     case("LRN", "lrn_param { local_size: 1 k: 2 }", expected=lambda x: x / (2 + x * x) ** 0.75),
     case("LRN", "lrn_param { local_size: 3 alpha: 0.5 norm_region: WITHIN_CHANNEL }"),
     case("MVN"),
     case("MVN", "mvn_param { normalize_variance: false across_channels: true }"),
-    case("Reduction", "reduction_param { operation: ASUM axis: 2 coeff: 2 }", expected=lambda x: 2 * abs(x).sum((2, 3))),
+    case(
+        "Reduction", "reduction_param { operation: ASUM axis: 2 coeff: 2 }", expected=lambda x: 2 * abs(x).sum((2, 3))
+    ),
     case("Reduction", "reduction_param { operation: MEAN axis: -1 }", expected=lambda x: x.mean(-1)),
     case("ArgMax", "argmax_param { axis: 1 top_k: 2 }", expected=lambda x: ranked(x, 1)),
     case("ArgMax", "argmax_param { top_k: 2 }", expected=lambda x: ranked(x.reshape(2, 1, -1, 1), 2)),
@@ -51,14 +53,23 @@ CASES = [
         [(2, 5)],
         expected=lambda x: np.stack([x.argmax(1), x.max(1)], 1)[..., None],
     ),
-    case("Convolution", "convolution_param { num_output: 3 kernel_size: 3 pad: 2 dilation: 2 }", blobs=[(3, 4, 3, 3), (3,)]),
+    case(
+        "Convolution",
+        "convolution_param { num_output: 3 kernel_size: 3 pad: 2 dilation: 2 }",
+        blobs=[(3, 4, 3, 3), (3,)],
+    ),
     case(
         "Convolution",
         "convolution_param { num_output: 6 kernel_h: 1 kernel_w: 3 stride_h: 2 stride_w: 1 pad_h: 0 pad_w: 1 group: 2 "
         'bias_term: false engine: CAFFE weight_filler { type: "xavier" } }',
         blobs=[(6, 2, 1, 3)],
     ),
-    case("Convolution", "convolution_param { num_output: 2 kernel_size: [1, 2, 3] }", [(1, 2, 3, 4, 5)], [(2, 2, 1, 2, 3), (2,)]),
+    case(
+        "Convolution",
+        "convolution_param { num_output: 2 kernel_size: [1, 2, 3] }",
+        [(1, 2, 3, 4, 5)],
+        [(2, 2, 1, 2, 3), (2,)],
+    ),
     *[
         case(
             kind,
@@ -68,7 +79,11 @@ CASES = [
         )
         for kind in ("ConvolutionDepthwise", "DepthwiseConvolution")
     ],
-    case("Deconvolution", "convolution_param { num_output: 6 kernel_size: 4 stride: 2 pad: 1 group: 2 }", blobs=[(4, 3, 4, 4), (6,)]),
+    case(
+        "Deconvolution",
+        "convolution_param { num_output: 6 kernel_size: 4 stride: 2 pad: 1 group: 2 }",
+        blobs=[(4, 3, 4, 4), (6,)],
+    ),
     *[
         case("Pooling", f"pooling_param {{ pool: {pool} {window} }}")
         for pool in ("MAX", "AVE")
@@ -80,7 +95,9 @@ CASES = [
             "global_pooling: true",
         )
     ],
-    case("Pooling", "pooling_param { kernel_size: 1 stride: 5 round_mode: FLOOR }", expected=lambda x: x[..., ::5, ::5]),
+    case(
+        "Pooling", "pooling_param { kernel_size: 1 stride: 5 round_mode: FLOOR }", expected=lambda x: x[..., ::5, ::5]
+    ),
     case("InnerProduct", "inner_product_param { num_output: 5 }", blobs=[(5, 252), (5,)]),
     case("InnerProduct", "inner_product_param { num_output: 5 axis: 2 bias_term: false }", blobs=[(5, 63)]),
     case(
@@ -129,8 +146,10 @@ CASES = [
 def write_layer(folder, kind, fields, arrays, blobs=(), outputs=1):
     inputs = {f"x{i}": array for i, array in enumerate(arrays)}
     text = "".join(f'input: "{name}" input_shape {{ dim: {list(x.shape)} }}\n' for name, x in inputs.items())
-    ports = [*(f'bottom: "{name}"' for name in inputs), *(f'top: "y{i}"' for i in range(outputs))]
+    ports = [*(f'bottom: "{name}"' for name in inputs), *(f'top: "top{i}"' for i in range(outputs))]
     text += f'layer {{ name: "layer" type: "{kind}" {" ".join(ports)} {fields} }}\n'
+    for i in range(outputs):  # OpenCV makes only the outputs that are read
+        text += f'layer {{ name: "y{i}" type: "Dropout" bottom: "top{i}" top: "y{i}" }}\n'
     return write_caffe(folder / "layer.prototxt", text, {"layer": blobs}), inputs
 
 
@@ -139,7 +158,9 @@ def test_layer(tmp_path, kind, fields, shapes, blob_shapes, outputs, reference):
     arrays = [2 * normal(*shape, seed=i) for i, shape in enumerate(shapes)]
     blobs = [np.abs(normal(*shape, seed=i)) + np.float32(0.1) for i, shape in enumerate(blob_shapes)]
     path, inputs = write_layer(tmp_path, kind, fields, arrays, blobs, outputs)
-    expected = [reference(*arrays, *blobs)] if reference else run_opencv(path, inputs, ["layer"])
+    expected = (
+        [reference(*arrays, *blobs)] if reference else run_opencv(path, inputs, [f"y{i}" for i in range(outputs)])
+    )
     for actual, wanted in zip(interpret(nk.read(path), inputs).values(), expected, strict=True):
         assert_matches(actual, wanted)
 
@@ -148,22 +169,28 @@ def test_layer(tmp_path, kind, fields, shapes, blob_shapes, outputs, reference):
     "fields",
     [
         "code_type: CENTER_SIZE share_location: true background_label_id: 0 keep_top_k: 12",
-        "code_type: CORNER share_location: true background_label_id: -1 keep_top_k: -1",
+        "code_type: CORNER share_location: true background_label_id: 3 keep_top_k: -1",
         "code_type: CENTER_SIZE share_location: false background_label_id: 2 keep_top_k: 50 clip: true",
-        "code_type: CENTER_SIZE share_location: true background_label_id: 0 keep_top_k: 50 variance_encoded_in_target: true",
+        "code_type: CORNER share_location: true background_label_id: 0 keep_top_k: 50 variance_encoded_in_target: true",
     ],
 )
 def test_detection_output(tmp_path, fields):
     random = np.random.default_rng(0)
     corners = 0.7 * random.random((60, 2), "float32")
     priors = np.stack([np.hstack([corners, corners + 0.3]).ravel(), np.tile(np.float32([0.1, 0.15, 0.2, 0.25]), 60)])
-    arrays = [normal(1, 240 if "location: true" in fields else 720) / 3, random.random((1, 180), "float32"), priors[None]]
+    arrays = [
+        normal(1, 240 if "location: true" in fields else 720) / 3,
+        random.random((1, 180), "float32"),
+        priors[None],
+    ]
     fields += " num_classes: 3 confidence_threshold: 0.4 nms_param { nms_threshold: 0.3 top_k: 15 }"
     path, inputs = write_layer(tmp_path, "DetectionOutput", f"detection_output_param {{ {fields} }}", arrays)
     (actual,) = interpret(nk.read(path), inputs)["y0"]
-    # OpenCV sizes its output by keep_top_k, so it cannot take "no limit".
-    path.write_text(path.read_text().replace("keep_top_k: -1", "keep_top_k: 200"))
-    rows = run_opencv(path, inputs, ["layer"])[0].reshape(-1, 7)
+    # OpenCV cannot take "no limit", nor variances that it does not need.
+    arrays[2] = arrays[2][:, :1] if "variance_encoded" in fields else arrays[2]
+    fields = fields.replace("keep_top_k: -1", "keep_top_k: 200")
+    path, inputs = write_layer(tmp_path, "DetectionOutput", f"detection_output_param {{ {fields} }}", arrays)
+    rows = run_opencv(path, inputs, ["y0"])[0].reshape(-1, 7)
     assert_same_detections(actual, rows[rows[:, 2] > 0, 1:])
 
 

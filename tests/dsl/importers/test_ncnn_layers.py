@@ -180,7 +180,9 @@ def test_layer(tmp_path, case):
         assert_matches(actual, expected)
 
 
-@pytest.mark.parametrize("description", [*(f"UnaryOp 0={kind}" for kind in range(28)), "Reduction 0=9", "BinaryOp 1=1 2=1.5 0=6"])
+@pytest.mark.parametrize(
+    "description", [*(f"UnaryOp 0={kind}" for kind in range(28)), "Reduction 0=9", "BinaryOp 1=1 2=1.5 0=6"]
+)
 def test_function_with_a_domain(tmp_path, description):
     kind = int(description.rpartition("=")[2])
     low, high = (-0.9, 0.9) if kind in (12, 13, 26) else (1.1, 4) if kind in (5, 6, 8, 9, 17, 25, 27) else (-4, 4)
@@ -200,7 +202,9 @@ def test_detection_output(tmp_path, is_mxnet):
     priors = np.stack([np.hstack([corners, corners + 0.3]).ravel(), np.tile(np.float32([0.1, 0.15, 0.2, 0.25]), 60)])
     powers = np.exp(2 * normal(60, 3))
     scores = powers / powers.sum(1, keepdims=True)
-    arrays = [normal(240), scores.T.copy(), priors[0].reshape(60, 4)] if is_mxnet else [normal(240), scores.ravel(), priors]
+    arrays = (
+        [normal(240), scores.T.copy(), priors[0].reshape(60, 4)] if is_mxnet else [normal(240), scores.ravel(), priors]
+    )
     description = f"DetectionOutput 0={-233 if is_mxnet else 3} 1=0.3 2=15 3=30 4=0.3 5=0.3"
     for actual, expected in compare(tmp_path, description, arrays):
         assert actual.shape == (1, 30, 6)

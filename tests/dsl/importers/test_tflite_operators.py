@@ -38,7 +38,10 @@ CASES = [
     *[case(kind, IMAGE) for kind in ("ABS", "CEIL", "COS", "ELU", "EXP", "FLOOR", "HARD_SWISH", "LOGISTIC", "NEG")],
     *[case(kind, IMAGE) for kind in ("RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "ROUND", "SIGN", "SIN", "TANH")],
     *[case(kind, POSITIVE) for kind in ("LOG", "RSQRT", "SQRT", "SQUARE", "LOG_SOFTMAX", "ZEROS_LIKE")],
-    *[case(kind, IMAGE, normal(7, 1)) for kind in ("MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "FLOOR_DIV", "FLOOR_MOD")],
+    *[
+        case(kind, IMAGE, normal(7, 1))
+        for kind in ("MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "FLOOR_DIV", "FLOOR_MOD")
+    ],
     *[case(kind, INTEGERS, DIVISORS, **INT32) for kind in ("FLOOR_DIV", "FLOOR_MOD", "BITWISE_XOR")],
     case("RIGHT_SHIFT", INTEGERS, np.abs(DIVISORS), **INT32),
     *[case(kind, INTEGERS, [-7, 8, -7, 5, 1], **BOOL) for kind in ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL")],
@@ -75,7 +78,15 @@ CASES = [
     case("CONV_2D", IMAGE, normal(3, 2, 3, 4), normal(3), options="Conv2D", fusedActivationFunction=3, **STRIDES),
     case("CONV_2D", IMAGE, normal(6, 2, 2, 2), normal(6), options="Conv2D", **STRIDES, **VALID),
     case("CONV_2D", IMAGE, x(3, 2, 3, 4), normal(3), options="Conv2D", strideH=1, strideW=1, dilationWFactor=2),
-    case("DEPTHWISE_CONV_2D", IMAGE, normal(1, 3, 2, 8), normal(8), options="DepthwiseConv2D", depthMultiplier=2, **STRIDES),
+    case(
+        "DEPTHWISE_CONV_2D",
+        IMAGE,
+        normal(1, 3, 2, 8),
+        normal(8),
+        options="DepthwiseConv2D",
+        depthMultiplier=2,
+        **STRIDES,
+    ),
     case("CONV_3D", x(1, 3, 5, 4, 2), normal(2, 3, 2, 2, 3), normal(3), dilationDFactor=2, **STRIDES_3D),
     case("CONV_3D_TRANSPOSE", [1, 3, 6, 4, 3], normal(2, 3, 2, 3, 2), x(1, 3, 3, 4, 2), normal(3), **STRIDES_3D),
     case("TRANSPOSE_CONV", [2, 10, 19, 3], normal(3, 3, 4, 4), IMAGE, normal(3), options="TransposeConv", **STRIDES),
@@ -87,11 +98,22 @@ CASES = [
     ],
     *[
         case(kind, x(1, 14, 3, 2), size, options=options, **mode)
-        for kind, options in (("RESIZE_BILINEAR", "ResizeBilinear"), ("RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighbor"))
+        for kind, options in (
+            ("RESIZE_BILINEAR", "ResizeBilinear"),
+            ("RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighbor"),
+        )
         for mode in ({}, {"alignCorners": True}, {"halfPixelCenters": True})
         for size in ([46, 6], [3, 1])
     ],
-    case("LOCAL_RESPONSE_NORMALIZATION", IMAGE, options="LocalResponseNormalization", radius=1, bias=2, alpha=0.3, beta=0.6),
+    case(
+        "LOCAL_RESPONSE_NORMALIZATION",
+        IMAGE,
+        options="LocalResponseNormalization",
+        radius=1,
+        bias=2,
+        alpha=0.3,
+        beta=0.6,
+    ),
     case("DEPTH_TO_SPACE", x(1, 2, 3, 8), options="DepthToSpace", blockSize=2),
     case("SPACE_TO_DEPTH", x(1, 4, 6, 3), options="SpaceToDepth", blockSize=2),
     case("RESHAPE", IMAGE, [2, -1, 14]),
@@ -105,7 +127,16 @@ CASES = [
     case("SPLIT", 3, IMAGE, options="Split", numSplits=2, dtypes=["float32"] * 2),
     case("SPLIT_V", IMAGE, [2, -1, 1], 2, options="SplitV", numSplits=3, dtypes=["float32"] * 3),
     case("SLICE", IMAGE, [0, 1, 2, 1], [1, -1, 3, 2]),
-    case("STRIDED_SLICE", IMAGE, [0, 4, 1, 2], [0, 0, -1, 9], [1, -2, 2, 1], options="StridedSlice", beginMask=8, endMask=3),
+    case(
+        "STRIDED_SLICE",
+        IMAGE,
+        [0, 4, 1, 2],
+        [0, 0, -1, 9],
+        [1, -2, 2, 1],
+        options="StridedSlice",
+        beginMask=8,
+        endMask=3,
+    ),
     case("STRIDED_SLICE", IMAGE, [1, -2], [2, -1], [1, 1], options="StridedSlice", shrinkAxisMask=2),
     case("STRIDED_SLICE", IMAGE, [0, 0, 1], [0, 0, 3], [1] * 3, options="StridedSlice", ellipsisMask=1, newAxisMask=2),
     case("STRIDED_SLICE", MATRIX, [1, 1], [2, 2], [1, 1], options="StridedSlice", offset=True),
@@ -171,6 +202,7 @@ def test_sparse_weights_in_blocks(tmp_path):
     sparsity.traversalOrder, sparsity.blockMap = [0, 1, 2, 3], [0, 1]
     sparsity.dimMetadata = [level(2), level(segments=[0, 2, 3], indices=[0, 2, 1]), level(2), level(3)]
     stored.shape, stored.sparsity = [4, 9], sparsity
+    file.apply("ADD", [1, file.input(normal(4, 9))], "Add")
     check(file, tmp_path)
 
 
