@@ -26,7 +26,7 @@ def less(a: hl.Expr, b: hl.Expr) -> hl.Expr:
 @strict_elementwise
 def less_equal(a: hl.Expr, b: hl.Expr) -> hl.Expr:
     """a <= b."""
-    return a <= b
+    return (a < b) | (a == b)  # Halide's own <= holds for NaN
 
 
 @strict_elementwise
@@ -38,7 +38,7 @@ def greater(a: hl.Expr, b: hl.Expr) -> hl.Expr:
 @strict_elementwise
 def greater_equal(a: hl.Expr, b: hl.Expr) -> hl.Expr:
     """a >= b."""
-    return a >= b
+    return less_equal.formula(b, a)
 
 
 @strict_elementwise
