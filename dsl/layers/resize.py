@@ -17,6 +17,8 @@ from netkiln.dsl.types import FLOAT32, Array, Shape, TensorType, literal
 from netkiln.errors import ShapeError
 
 _MOST_UNROLLED_TAPS = 8
+#: A position this close to half-way is a tie that the rounding of a scale has moved.
+_TIE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,12 @@ class _Stretch:
             return positions * self.extent / self.size
         return (positions.astype(FLOAT32) / np.float32(self.scale)).astype(np.float64)
 
+    def centred(self, at: Array) -> Array:
+        """Half-pixel positions, with what a rounded-down size leaves over shared between both ends."""
+        factor, extent = np.float32(self.factor), np.float32(self.extent)
+        margin = extent / 2 * (1 - self.size / (factor * extent))
+        return np.asarray(margin + (at + 0.5) / factor - 0.5, FLOAT32).astype(np.float64)
+
     def spread(self, at: Array, start: float, end: float, alone: float) -> Array:
         last = self.extent - 1
         return start * last + at * (end - start) * last / (self.size - 1) if self.size > 1 else at + alone * last
@@ -90,7 +98,7 @@ class _Stretch:
 #: Where in the input each output position lies. The names are ONNX's.
 _COORDINATES: dict[str, Callable[[Array, _Stretch], Array]] = {
     "half_pixel": lambda at, s: s.unscaled(at + 0.5) - 0.5,
-    "half_pixel_symmetric": lambda at, s: s.unscaled(at + 0.5) - 0.5 + (s.extent - s.size / s.factor) / 2,
+    "half_pixel_symmetric": lambda at, s: s.centred(at),
     "pytorch_half_pixel": lambda at, s: s.unscaled(at + 0.5) - 0.5 if s.size > 1 else at,
     "tf_half_pixel_for_nn": lambda at, s: s.unscaled(at + 0.5),
     "asymmetric": lambda at, s: s.unscaled(at),
@@ -98,8 +106,8 @@ _COORDINATES: dict[str, Callable[[Array, _Stretch], Array]] = {
     "tf_crop_and_resize": lambda at, s: s.spread(at, s.region[0], s.region[1], sum(s.region) / 2),
 }
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
-    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
+    "round_prefer_floor": lambda position: np.ceil(position - 0.5 - _TIE),
+    "round_prefer_ceil": lambda position: np.floor(position + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }

@@ -171,15 +171,15 @@ def resize(
     chosen = np.array(normalize_axis_tuple(axes or range(x.rank), x.rank))
     extents = np.take(x.shape, chosen)
     size, factors = _size_and_scale(extents, scales, sizes, keep_aspect_ratio_policy)
-    if coordinate_transformation_mode == "align_corners" and factors is not None and (sizes is None or not sizes.size):
+    if coordinate_transformation_mode == "align_corners" and scales is not None and scales.size:
         is_whole = np.allclose(extents * factors, size, rtol=1e-6)
         require(is_whole, f"engines disagree on align_corners with scales {factors} of {extents}; export it with sizes")
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
-    moves = crops | (size != extents) | (False if factors is None else factors != 1)
+    moves = crops | (size != extents) | (factors != 1)
     return nk.resize(
         x,
         size[moves].tolist(),
-        scale=None if factors is None else factors[moves].tolist(),
+        scale=factors[moves].tolist(),
         axes=chosen[moves].tolist(),
         mode=mode,
         coordinates=coordinate_transformation_mode,
@@ -192,16 +192,14 @@ def resize(
     )
 
 
-def _size_and_scale(
-    extents: Array, scales: Array | None, sizes: Array | None, policy: str
-) -> tuple[Array, Array | None]:
-    """The output's extents, and the scales where they are not simply the ratio of the extents."""
+def _size_and_scale(extents: Array, scales: Array | None, sizes: Array | None, policy: str) -> tuple[Array, Array]:
+    """The output's extents, and the scales. ONNX Runtime works from those even where sizes are given."""
     given = [values for values in (scales, sizes) if values is not None and values.size]
     require(len(given) == 1 and given[0].shape == extents.shape, f"it needs either scales or sizes for {extents}")
     if given[0] is scales:
         return np.floor(extents.astype(FLOAT32) * given[0].astype(FLOAT32)), given[0]
     common = choose("keep_aspect_ratio_policy", policy, {"stretch": None, "not_larger": min, "not_smaller": max})
     if common is None:
-        return given[0], None
+        return given[0], given[0] / extents
     factors = np.full(extents.shape, common(given[0] / extents))
     return np.floor(extents * factors + 0.5), factors
