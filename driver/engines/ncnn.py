@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from netkiln.engines.base import Engine, Job, paired
+from netkiln.engines.base import Engine, Job, paired, weights_file
 from netkiln.errors import RunError
 from netkiln.targets.runners import Array
 
@@ -23,9 +23,8 @@ class Ncnn(Engine):
         options.use_fp16_packed = options.use_fp16_storage = options.use_fp16_arithmetic = False
         options.use_bf16_storage = options.use_vulkan_compute = False
         options.num_threads = job.threads
-        if self.net.load_param(str(job.path)) or self.net.load_model(str(job.path.with_suffix(".bin"))):
+        if self.net.load_param(str(job.path)) or self.net.load_model(str(weights_file(job.path, ".bin"))):
             raise RunError(f"it cannot load {job.path.name}")
-        self.is_batched = job.is_batched
         self.blobs = {blob.name for blob in self.net.blobs()}
         names = paired(list(job.inputs), self.net.input_names())
         items = zip(*job.inputs.values(), strict=True) if job.is_batched else [job.inputs.values()]

@@ -1,0 +1,60 @@
+import pytest
+from support import models
+
+import netkiln as nk
+from netkiln.dsl.importers.onnx import OPERATORS
+from netkiln.schedules import plan
+
+
+def test_a_right_model_passes_with_its_logits_compared_too(command, classifier):
+    status, printed, _ = command("verify", classifier)
+    assert status == 0 and "matches onnxruntime" in printed
+    assert [line.split()[0] for line in printed.splitlines() if line.endswith(" ok")] == ["scores", "logits"]
+
+
+def test_a_graph_can_be_cut(classifier):
+    result = nk.verify(classifier, outputs=["conv2"])
+    assert result and list(result.distances) == ["conv2"]
+
+
+def test_the_first_wrong_layer_is_named(command, classifier, monkeypatch):
+    monkeypatch.setitem(OPERATORS, "Relu", lambda x: nk.leaky_relu(x, 0.1))
+    status, printed, _ = command("verify", classifier)
+    assert status == 1 and "The first layer that differs is 'relu1' (leaky_relu)" in printed
+
+
+def test_a_fault_that_softmax_hides_is_found(classifier, monkeypatch):
+    monkeypatch.setitem(OPERATORS, "GlobalAveragePool", lambda x: nk.global_average_pool(x) + 1)
+    result = nk.verify(classifier)
+    assert not result and result.distances["scores"] < 1e-5
+    assert (result.fault.name, result.fault.layers) == ("pooled", ["reduce_mean", "add"])
+
+
+def test_a_fault_that_comes_only_with_rewrites_names_its_group(classifier, monkeypatch):
+    def faulty_rewrite(net):
+        net.replace(net["relu2"], nk.relu(net["conv2"] * 2))
+
+    monkeypatch.setattr(plan, "simplify", faulty_rewrite)
+    fault = nk.verify(classifier).fault
+    assert (fault.name, fault.only_when_fused) == ("relu2", True)
+
+
+@pytest.mark.parametrize(
+    ("file", "shapes", "engine"),
+    [
+        ("caffe_wechat_qr_sr/sr.prototxt", {"data": (1, 1, 24, 20)}, "opencv"),
+        ("ncnn_squeezenet/squeezenet_v1.1.param", {"data": (3, 35, 35)}, "ncnn"),
+        ("tflite_tiny_vww/vww_96_float.tflite", None, "litert"),
+    ],
+)
+def test_each_format_meets_its_own_engine(file, shapes, engine):
+    result = nk.verify(models() / file, shapes=shapes)
+    assert result and result.engine == engine
+    assert len(result.distances) == (1 if engine == "opencv" else 2)
+
+
+def test_detections_are_compared_with_the_tensors_behind_them():
+    photo = nk.read_photo(models() / "inputs_photos/astronaut.png", (1, 3, 96, 128), mean=(104, 117, 123), bgr=True)
+    file = models() / "caffe_yufacedetect/yufacedetectnet-open-v1.prototxt"
+    result = nk.verify(file, shapes={"data": photo.shape}, inputs={"data": photo})
+    assert result and set(result.distances) == {"detection_out", "mbox_loc", "mbox_conf_reshape"}
