@@ -4,6 +4,7 @@ Names are imported on first use, so that `nk.load` needs only NumPy.
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from netkiln.errors import BuildError as BuildError
@@ -45,7 +46,9 @@ else:
     def __getattr__(name: str) -> object:
         if name in _HOMES:
             return getattr(import_module(f"netkiln.{_HOMES[name]}"), name)
-        if not name.startswith("_") and name in _dsl_names():
+        # `from netkiln import module` asks here first, and must not pay for importing the DSL.
+        is_layer_name = name.isidentifier() and not name.startswith("_") and not find_spec(f"netkiln.{name}")
+        if is_layer_name and name in _dsl_names():
             return _dsl_names()[name]
         raise AttributeError(f"module 'netkiln' has no attribute {name!r}")
 

@@ -64,6 +64,6 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
                     np.lib.format.write_array(member, array)
     elif path.suffix.lower() == ".npy" and len(arrays) == 1:
         with path.open("wb") as file:
-            np.lib.format.write_array(file, *arrays.values())
+            np.lib.format.write_array(file, next(iter(arrays.values())))
     else:
         raise RunError(f"cannot save {list(arrays)} as {path}: use .npz, or .npy for a single output")

@@ -73,12 +73,12 @@ def verify(
     if unknown := net.outputs.keys() - expected.keys():
         raise RunError(f"{own} has no tensor named {min(unknown)!r}")
 
-    plan_for = partial(plan_network, target=find_target(target))
-    plan = plan_for(net, schedule=schedule)
+    plan = plan_network(net, find_target(target), schedule=schedule)
     gaps = distances(run_plan(plan, job.inputs)[0], expected, selections(net))
     if logits := _logits(net, reference):
         # With more outputs the groups may change, so that a schedule file no longer fits.
-        probe = plan_for(net.copy(logits), schedule=schedule if schedule in NAMED_SCHEDULES else "default")
+        choice = schedule if schedule in NAMED_SCHEDULES else "default"
+        probe = plan_network(net.copy(logits), plan.target, schedule=choice)
         gaps |= distances(run_plan(probe, job.inputs)[0], reference.tensors)
 
     result = Verification(own, gaps, TOLERANCE)
@@ -86,7 +86,7 @@ def verify(
         with suppress(NetkilnError):  # where two outside engines differ by more, their distance is the limit
             gap = max(distances(_Reference(other, job, net).outputs(), expected, selections(net)).values())
             result = replace(result, limit=max(result.limit, gap if gap <= PEER_TOLERANCE else 0))
-    return result or replace(result, fault=_first_fault(plan_for(net, keep=True), plan, reference, result.limit))
+    return result or replace(result, fault=_first_fault(net, plan, reference, result.limit))
 
 
 class _Reference:
@@ -104,6 +104,18 @@ class _Reference:
         names = [name for name, tensor in self.net.names.items() if tensor.layer and not tensor.is_constant]
         return self._ask(replace(self.job, outputs=list(dict.fromkeys([*names, *self.job.outputs]))), is_traced=True)
 
+    def name_of(self, tensor: Tensor) -> str | None:
+        """The engine's name for `tensor`, or for a view of it."""
+        return self._names.get(tensor)
+
+    @cached_property
+    def _names(self) -> dict[Tensor, str]:
+        try:
+            names = sorted(self.tensors, key=lambda name: -self.net[name].type.size)
+        except RunError:  # some models run only with the engine's optimisations, which hide the inner tensors
+            return {}
+        return {_viewed(self.net[name]): name for name in reversed(names)}
+
     def _ask(self, job: Job, is_traced: bool) -> Tensors:
         try:
             engines.check_installed(self.engine)
@@ -117,56 +129,52 @@ def _results(engine: type[Engine], job: Job, is_traced: bool) -> Tensors:
     return engine.trace(job) if is_traced else dict(zip(job.outputs, engine(job).run(), strict=True))
 
 
+def _viewed(tensor: Tensor) -> Tensor:
+    """What holds a view's values. A file's tensors are often views, of another axis order, that nothing reads."""
+    while isinstance(tensor.layer, View):
+        tensor = tensor.inputs[0]
+    return tensor
+
+
 def _logits(net: Network, reference: _Reference) -> dict[str, Tensor]:
     """The last tensors that the engine has before the softmaxes and box selections that end the network."""
-    names = {tensor: name for name, tensor in net.names.items()}
-    found, pending = {}, {(tensor, False) for tensor in net.outputs.values()}
+    tail, hidden, found = set(net.outputs.values()), set[Tensor](), {}
     for tensor in reversed(net.layers()):
         assert tensor.layer
         hides = tensor.layer.kind in _SATURATING or selects_boxes(tensor) or tensor.dtype.kind != "f"
-        if (tensor, True) in pending:
-            try:
-                known = [name for name in (tensor.name, names.get(tensor)) if name and name in reference.tensors]
-            except RunError:  # some models run only with the engine's optimisations, which hide inner tensors
-                return {}
-            if known and not hides and tensor not in net.outputs.values() and not _passes_on(tensor):
-                found[known[0]] = tensor
-            else:
-                pending |= {(source, True) for source in tensor.inputs}
-        elif (tensor, False) in pending and not has_weights(tensor.layer):
-            pending |= {(source, hides) for source in tensor.inputs}
-    return found
+        if tensor in hidden and not hides and (name := reference.name_of(tensor)):
+            found[name] = net[name]
+        elif tensor in hidden or (tensor in tail and hides):
+            hidden.update(tensor.inputs)
+        elif tensor in tail and not has_weights(tensor.layer):
+            tail.update(tensor.inputs)
+    return {name: tensor for name, tensor in found.items() if name not in net.outputs}
 
 
-def _passes_on(tensor: Tensor) -> bool:
-    """Whether it only rearranges the result of a saturating layer."""
-    while isinstance(tensor.layer, View):
-        tensor = tensor.inputs[0]
-    return tensor.layer is not None and tensor.layer.kind in _SATURATING
-
-
-def _first_fault(unfused: Plan, fused: Plan, reference: _Reference, limit: float) -> Fault | None:
+def _first_fault(net: Network, fused: Plan, reference: _Reference, limit: float) -> Fault | None:
     """None if every kernel is right where it has memory of its own, which leaves the memory plan."""
+    position = {tensor: index for index, tensor in enumerate(net.layers())}
+    names = [name for name in reference.tensors if _viewed(net[name]) in position]
+    known = {name: net[name] for name in sorted(names, key=lambda name: position[_viewed(net[name])])}
+    unfused = plan_network(net.copy(net.outputs | known), fused.target, keep=True)
     layers = run_plan(unfused, reference.job.inputs)[1]
-    position = {tensor: index for index, tensor in enumerate(unfused.network.layers())}
-    tables = {name for name, tensor in unfused.kept.items() if selects_boxes(tensor)}
-    gaps = distances(layers, reference.tensors, tables)
-    if wrong := [name for name, gap in gaps.items() if gap > limit]:
-        name = min(wrong, key=lambda name: position[unfused.kept[name]])
-        return Fault(name, _kinds_since(unfused.kept[name], {unfused.kept[name] for name in gaps}), gaps[name], False)
+    tables = {name for name, tensor in net.names.items() if selects_boxes(tensor)}
+    for name, gap in distances({name: layers[name] for name in known}, reference.tensors, tables).items():
+        if gap > limit:
+            return Fault(name, _kinds_of(net[name], reference), gap, only_when_fused=False)
     # The unfused layers have just proved right, and unlike the engine they have a value for every group.
     gaps = distances(group_results(fused, reference.job.inputs), layers, tables)
     for group in fused.groups:
         if gaps.get(group.name, 0) > limit:
             kinds = [node.layer.kind for stage in group.stages for node in stage.spec.nodes]
-            return Fault(group.name, kinds, gaps[group.name], True)
+            return Fault(group.name, kinds, gaps[group.name], only_when_fused=True)
     return None
 
 
-def _kinds_since(tensor: Tensor, checked: set[Tensor]) -> list[str]:
-    """The layers that one of the file's operators became: those since the last tensor that the engine knows."""
+def _kinds_of(tensor: Tensor, reference: _Reference) -> list[str]:
+    """The layers that one of the file's operators became: those since the last tensor that the engine has."""
     kinds: list[str] = []
-    while tensor.layer and not (kinds and tensor in checked):
+    while (tensor := _viewed(tensor)).layer and not (kinds and reference.name_of(tensor)):
         kinds.insert(0, tensor.layer.kind)
         tensor = next(source for source in tensor.inputs if not source.is_constant)
     return kinds

@@ -1,3 +1,6 @@
+from functools import wraps
+from importlib import import_module
+
 import pytest
 from support import models
 
@@ -6,10 +9,10 @@ from netkiln.dsl.importers.onnx import OPERATORS
 from netkiln.schedules import plan
 
 
-def test_a_right_model_passes_with_its_logits_compared_too(command, classifier):
+def test_a_right_model_passes_with_what_is_behind_its_softmax_compared_too(command, classifier):
     status, printed, _ = command("verify", classifier)
     assert status == 0 and "matches onnxruntime" in printed
-    assert [line.split()[0] for line in printed.splitlines() if line.endswith(" ok")] == ["scores", "logits"]
+    assert [line.split()[0] for line in printed.splitlines() if line.endswith(" ok")] == ["scores", "pooled"]
 
 
 def test_a_graph_can_be_cut(classifier):
@@ -57,4 +60,19 @@ def test_detections_are_compared_with_the_tensors_behind_them():
     photo = nk.read_photo(models() / "inputs_photos/astronaut.png", (1, 3, 96, 128), mean=(104, 117, 123), bgr=True)
     file = models() / "caffe_yufacedetect/yufacedetectnet-open-v1.prototxt"
     result = nk.verify(file, shapes={"data": photo.shape}, inputs={"data": photo})
-    assert result and set(result.distances) == {"detection_out", "mbox_loc", "mbox_conf_reshape"}
+    assert result and set(result.distances) == {"detection_out", "mbox_loc", "mbox_conf"}
+
+
+@pytest.mark.parametrize(
+    ("file", "shapes", "kind", "cut", "first"),
+    [
+        ("caffe_wechat_qr_sr/sr.prototxt", {"data": (1, 1, 24, 20)}, "caffe", "db2/concat", "db1/concat"),
+        ("ncnn_squeezenet/squeezenet_v1.1.param", {"data": (3, 35, 35)}, "ncnn", "pool3", "fire2/concat"),
+    ],
+)
+def test_a_fault_is_placed_in_other_formats_too(file, shapes, kind, cut, first, monkeypatch):
+    table = import_module(f"netkiln.dsl.importers.{kind}").OPERATORS
+    translation = table["Concat"]
+    monkeypatch.setitem(table, "Concat", wraps(translation)(lambda *parts, **at: translation(*parts[::-1], **at)))
+    result = nk.verify(models() / file, shapes=shapes, outputs=[cut])
+    assert (result.fault.name, result.fault.layers) == (first, ["concat"])
