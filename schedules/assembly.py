@@ -6,7 +6,7 @@ from typing import NamedTuple
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import Array
 from netkiln.schedules.groups import Group
-from netkiln.schedules.kernel import Kernel, ObjectCode, gpu_runtime
+from netkiln.schedules.kernel import Kernel, ObjectCode
 from netkiln.schedules.layout import ALIGNMENT
 from netkiln.schedules.packing import pack
 from netkiln.schedules.placement import Storage
@@ -16,9 +16,6 @@ from netkiln.targets.arena import Block, plan_arena, round_up, stack_blocks
 from netkiln.targets.identifiers import library_prefix
 from netkiln.targets.manifest import KeptTensor, Manifest, Port, StepSummary
 from netkiln.targets.program import ARENA, FIRST_PORT, SLACK_BYTES, WEIGHTS, Argument, Program, Step
-
-#: What OpenCL devices ask of a sub-buffer's origin, at most.
-_GPU_ALIGNMENT = 512
 
 
 class CompiledKernel(NamedTuple):
@@ -61,7 +58,7 @@ def assemble(plan: Plan, compiled: Mapping[Kernel, CompiledKernel]) -> Program:
         kept=[memory.kept(name, tensor) for name, tensor in plan.kept.items()],
     )
     kernels = {kernel.symbol: kernel.object.code for kernel in compiled.values()}
-    return Program(manifest, steps, kernels, memory.weights, gpu_runtime(plan.target) if plan.target.gpu else None)
+    return Program(manifest, steps, kernels, memory.weights)
 
 
 class _Memory:
@@ -69,7 +66,7 @@ class _Memory:
 
     def __init__(self, plan: Plan) -> None:
         self.places = plan.placement.places
-        self.alignment = _GPU_ALIGNMENT if plan.target.gpu else ALIGNMENT
+        self.alignment = plan.target.gpu.alignment if plan.target.gpu else ALIGNMENT
         blocks = arena_blocks(plan)
         offsets, self.arena_bytes = (stack_blocks if plan.kept else plan_arena)(list(blocks.values()), self.alignment)
         self.offsets = dict(zip(blocks, offsets, strict=True))

@@ -87,11 +87,3 @@ def _scratch_bytes(statement: str) -> int:
         if place == " in Heap" or (not place and size > _STACK_LIMIT - _ALLOCATION_OVERHEAD):
             total += round_up(size, _ALLOCATION_OVERHEAD) + _ALLOCATION_OVERHEAD
     return total
-
-
-def gpu_runtime(target: Target) -> bytes:
-    """Halide's own runtime, which drives the device."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "runtime.o")
-        hl.compile_standalone_runtime(str(path), hl.Target(target.halide))
-        return path.read_bytes()

@@ -7,7 +7,8 @@ from pathlib import Path
 import halide as hl
 
 from netkiln.errors import BuildError
-from netkiln.targets.description import KIB, Cpu, Gpu, Target
+from netkiln.targets.description import KIB, Cpu, Target
+from netkiln.targets.gpu.catalog import GPU_NAMES, find_gpu_target
 
 _X86_LINUX = "x86_64-linux-gnu.2.17"
 _AVX2 = "x86-64-linux-sse41-avx-avx2-f16c-fma"
@@ -29,12 +30,14 @@ CPU_TARGETS = {
 
 
 def find_target(name: str) -> Target:
+    return find_gpu_target(name, _find_cpu_target) or _find_cpu_target(name)
+
+
+def _find_cpu_target(name: str) -> Target:
     if name == "host":
         return host()
-    if name == "opencl":
-        return replace(host(), name=name, halide=f"{host().halide}-opencl", gpu=Gpu("opencl"))
     if name not in CPU_TARGETS:
-        raise BuildError(f"unknown target {name!r}; the targets are {', '.join(['host', *CPU_TARGETS, 'opencl'])}")
+        raise BuildError(f"unknown target {name!r}; the targets are {', '.join(['host', *CPU_TARGETS, *GPU_NAMES])}")
     return CPU_TARGETS[name]
 
 

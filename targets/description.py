@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from netkiln.targets.gpu.description import Gpu
+
 KIB = 1024
 
 
@@ -24,14 +26,6 @@ class Cpu:
 
     def lanes(self, itemsize: int = 4) -> int:
         return self.vector_bytes // itemsize
-
-
-@dataclass(frozen=True)
-class Gpu:
-    """The facts that GPU schedules are chosen from."""
-
-    api: str
-    threads_per_block: int = 64
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from netkiln.targets.manifest import Manifest
 
 #: Every address lies in one of these spaces. Port `i`, counting inputs and then outputs, is space FIRST_PORT + i.
-ARENA, WEIGHTS, FIRST_PORT = 0, 1, 2
+ARENA, WEIGHTS, STATE, FIRST_PORT = range(4)
 #: Kernels may read this far past the end of a tensor in the arena or the weights, and ignore what they find.
 SLACK_BYTES = 2048
 
@@ -38,5 +38,3 @@ class Program:
     kernels: dict[str, bytes]
     #: Packed arrays by their offset in the weights.
     weights: dict[int, NDArray[Any]]
-    #: Halide's runtime as object code, for targets that drive a GPU with it.
-    runtime: bytes | None = None

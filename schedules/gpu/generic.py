@@ -3,7 +3,7 @@
 import halide as hl
 
 from netkiln.schedules.pipeline import StageFuncs
-from netkiln.targets.description import Gpu
+from netkiln.targets.gpu.description import Gpu
 
 
 def schedule_on_gpu(stage: StageFuncs, gpu: Gpu) -> None:

@@ -8,12 +8,14 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
+from netkiln.targets.backend import Backend
 from netkiln.targets.description import Target
 from netkiln.targets.identifiers import distinct_identifiers
 from netkiln.targets.manifest import Manifest
 from netkiln.targets.program import Program
 
 FOLDER = Path(__file__).parent
+CPU_BACKEND = Backend(FOLDER / "cpu_backend.h")
 HALIDE_PREFIX = "halide_"
 
 _TEMPLATES = jinja2.Environment(
@@ -43,13 +45,14 @@ def private_tag(prefix: str) -> str:
     return f"k{hashlib.sha256(prefix.encode()).hexdigest()[: len(HALIDE_PREFIX) - 2]}_"
 
 
-def render(template: str, program: Program, target: Target) -> str:
+def render(template: str, program: Program, target: Target, backend: Backend) -> str:
     prefix = program.manifest.prefix
     return _TEMPLATES.get_template(f"{template}.j2").render(
         manifest=program.manifest,
         steps=program.steps,
         kernels=program.kernels,
         target=target,
+        backend=backend,
         prefix=prefix,
         PREFIX=prefix.upper(),
         tag=private_tag(prefix),

@@ -1,4 +1,5 @@
 /* Runs a program on the CPU. Kernels know every shape, so they read nothing of a buffer but its address. */
+#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "workers.h"
@@ -10,17 +11,17 @@ struct nk_argument {
     int space;
 };
 
-typedef struct {
+struct nk_instance {
     nk_pool pool;
     void *mapping;
     size_t mapped_bytes;
     char *arena;
-} nk_instance;
+};
 
 static const char *nk_device_error(void) { return "a kernel failed"; }
 
 /* One mapping holds the arena, then the workers, then each one's scratch. */
-static int nk_open(nk_instance *self, const nk_program *program, int threads) {
+static int nk_open(nk_instance *self, const nk_program *program, int threads, void *memory) {
     size_t count = (size_t)(threads ? threads : nk_usable_cpus()), arena_bytes = program->space_bytes[NK_ARENA];
     size_t bytes = arena_bytes + count * (sizeof(nk_worker) + program->scratch_bytes);
     /* Huge pages are contiguous, so they spread evenly over the L2 cache as well as sparing the TLB. */
@@ -66,11 +67,12 @@ static int nk_launch(nk_instance *self, const nk_program *program, const nk_step
     return step->kernel(values) ? NK_DEVICE_FAILED : NK_OK;
 }
 
-static int nk_run(nk_instance *self, const nk_program *program, void *const *ports, int first, int end) {
+static int nk_run(nk_instance *self, const nk_program *program, const nk_entry *entry, void *const *ports, int first,
+                  int end) {
     int status = nk_resume_workers(&self->pool);
     for (int step = first; step < end && !status; step++)
-        status = nk_launch(self, program, &program->steps[step], ports);
+        status = nk_launch(self, program, &entry->steps[step], ports);
     return status;
 }
 
-static const void *nk_arena(nk_instance *self) { return self->arena; }
+static void *nk_space(nk_instance *self, const nk_program *program, int space) { return self->arena; }

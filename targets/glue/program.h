@@ -1,10 +1,16 @@
-/* What the generated tables and both back ends share. */
+/* What the generated tables and every back end share. */
 #include <stddef.h>
 #include <stdint.h>
-#include <stdlib.h>
 
-enum { NK_OK, NK_BAD_ARGUMENT, NK_OUT_OF_MEMORY, NK_NO_THREAD, NK_DEVICE_FAILED };
-enum { NK_ARENA, NK_WEIGHTS, NK_FIRST_PORT };
+/* The glue declares what it uses of the C library, since there are no headers for Android or iOS to build with. */
+void *malloc(size_t);
+void *calloc(size_t, size_t);
+void free(void *);
+void *memcpy(void *, const void *, size_t);
+void *memset(void *, int, size_t);
+
+enum { NK_OK, NK_BAD_ARGUMENT, NK_OUT_OF_MEMORY, NK_NO_THREAD, NK_DEVICE_FAILED, NK_UNSUPPORTED_CPU };
+enum { NK_ARENA, NK_WEIGHTS, NK_STATE, NK_FIRST_PORT };
 enum { NK_MAX_THREADS = 1024, NK_MAX_RANK = 8 };
 
 /* These three have the layout of halide_type_t, halide_dimension_t and halide_buffer_t. */
@@ -29,24 +35,42 @@ typedef struct {
     void *padding;
 } nk_buffer;
 
-/* Each back end says what it needs to know of a kernel's argument. */
-typedef struct nk_argument nk_argument;
-
 /* A kernel takes a context, the number of threads, then a buffer for each argument. */
-typedef struct {
+typedef struct nk_step {
     int (*kernel)(void **);
     int first_argument, argument_count;
 } nk_step;
 
+/* One way into a program: a list of steps, and the sizes of its inputs and then its outputs. */
 typedef struct {
     const nk_step *steps;
+    const size_t *port_bytes;
+    int step_count, input_count, port_count;
+} nk_entry;
+
+typedef struct nk_argument nk_argument;
+
+typedef struct {
+    const nk_entry *entries;
     const nk_argument *arguments;
-    const size_t *space_bytes;
+    const size_t *space_bytes; /* a port's space is as large as the largest that any entry has in that position */
     const unsigned char *weights;
+    const unsigned char *initial_state; /* what an instance's state space starts as; that space may be empty */
     size_t scratch_bytes;
-    int step_count, argument_count, input_count, port_count;
+    int entry_count, argument_count, space_count;
 } nk_program;
 
+/* A back end defines struct nk_argument, struct nk_instance (which starts zeroed), and these functions. */
+typedef struct nk_instance nk_instance;
+
+/* `memory` is null, or the caller's own for the arena and the scratch. nk_close follows even if this fails. */
+static int nk_open(nk_instance *self, const nk_program *program, int threads, void *memory);
+static void nk_close(nk_instance *self, const nk_program *program);
+/* Runs steps `first` to `end` - 1 of `entry`. */
+static int nk_run(nk_instance *self, const nk_program *program, const nk_entry *entry, void *const *ports, int first,
+                  int end);
+/* The arena or the state, where the CPU can read it. */
+static void *nk_space(nk_instance *self, const nk_program *program, int space);
 static const char *nk_device_error(void);
 
 static const char *nk_status_text(int status) {
@@ -56,6 +80,7 @@ static const char *nk_status_text(int status) {
     case NK_OUT_OF_MEMORY: return "out of memory";
     case NK_NO_THREAD: return "a worker thread could not be started";
     case NK_DEVICE_FAILED: return nk_device_error();
+    case NK_UNSUPPORTED_CPU: return "this CPU lacks instructions that the build needs";
     default: return "unknown status";
     }
 }

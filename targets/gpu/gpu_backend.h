@@ -16,10 +16,10 @@ typedef struct {
     nk_dimension extent;
 } nk_bytes;
 
-typedef struct {
+struct nk_instance {
     nk_bytes *spaces;
     nk_buffer *arguments;
-} nk_instance;
+};
 
 const void *HALIDE(opencl_device_interface)(void);
 void *HALIDE(set_error_handler)(void (*handler)(void *, const char *));
@@ -55,14 +55,15 @@ static int nk_download(nk_buffer *space, void *host) {
     return HALIDE(copy_to_host)(NULL, space);
 }
 
-static int nk_open(nk_instance *self, const nk_program *program, int threads) {
+static int nk_open(nk_instance *self, const nk_program *program, int threads, void *memory) {
     *nk_message = 0;
     HALIDE(set_error_handler)(nk_remember_error);
-    self->spaces = calloc((size_t)(NK_FIRST_PORT + program->port_count), sizeof *self->spaces);
+    self->spaces = calloc((size_t)program->space_count, sizeof *self->spaces);
     self->arguments = calloc((size_t)program->argument_count, sizeof *self->arguments);
     if (!self->spaces || !self->arguments) return NK_OUT_OF_MEMORY;
-    for (int i = 0; i < NK_FIRST_PORT + program->port_count; i++) {
+    for (int i = 0; i < program->space_count; i++) {
         nk_describe_bytes(&self->spaces[i], 0, program->space_bytes[i]);
+        if (!program->space_bytes[i]) continue;
         if (HALIDE(device_malloc)(NULL, &self->spaces[i].buffer, HALIDE(opencl_device_interface)()))
             return NK_DEVICE_FAILED;
     }
@@ -82,7 +83,7 @@ static int nk_open(nk_instance *self, const nk_program *program, int threads) {
 static void nk_close(nk_instance *self, const nk_program *program) {
     if (self->spaces && self->arguments) {
         for (int i = 0; i < program->argument_count; i++) HALIDE(device_release_crop)(NULL, &self->arguments[i]);
-        for (int i = 0; i < NK_FIRST_PORT + program->port_count; i++) HALIDE(device_free)(NULL, &self->spaces[i].buffer);
+        for (int i = 0; i < program->space_count; i++) HALIDE(device_free)(NULL, &self->spaces[i].buffer);
         free(self->spaces[NK_ARENA].buffer.host);
     }
     free(self->spaces);
@@ -98,19 +99,20 @@ static int nk_launch(nk_instance *self, const nk_step *step) {
     return step->kernel(values);
 }
 
-static int nk_run(nk_instance *self, const nk_program *program, void *const *ports, int first, int end) {
+static int nk_run(nk_instance *self, const nk_program *program, const nk_entry *entry, void *const *ports, int first,
+                  int end) {
     int failed = *nk_message = 0;
     nk_bytes *port_spaces = self->spaces + NK_FIRST_PORT;
-    for (int i = 0; i < program->input_count && first == 0 && !failed; i++)
+    for (int i = 0; i < entry->input_count && first == 0 && !failed; i++)
         failed = nk_upload(&port_spaces[i].buffer, ports[i]);
-    for (int step = first; step < end && !failed; step++) failed = nk_launch(self, &program->steps[step]);
-    for (int i = program->input_count; i < program->port_count && end == program->step_count && !failed; i++)
+    for (int step = first; step < end && !failed; step++) failed = nk_launch(self, &entry->steps[step]);
+    for (int i = entry->input_count; i < entry->port_count && end == entry->step_count && !failed; i++)
         failed = nk_download(&port_spaces[i].buffer, ports[i]);
     return failed ? NK_DEVICE_FAILED : NK_OK;
 }
 
-static const void *nk_arena(nk_instance *self) {
-    nk_bytes *arena = &self->spaces[NK_ARENA];
+static void *nk_space(nk_instance *self, const nk_program *program, int space) {
+    nk_bytes *arena = &self->spaces[space];
     void *copy = arena->buffer.host ? arena->buffer.host : malloc((size_t)arena->extent.extent);
     return copy && !nk_download(&arena->buffer, copy) ? copy : NULL;
 }

@@ -1,0 +1,1 @@
+"""GPU targets: their names, their facts, and the glue that drives them."""
