@@ -32,6 +32,7 @@ _TILING = {
     "columns": int,
     "rows": int,
     "outer": str,
+    "phases": int,
     "prefetch": bool,
     "winograd": dict,
 }

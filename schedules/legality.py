@@ -7,6 +7,7 @@ from itertools import pairwise, product
 from netkiln.dsl.cook_toom import fast_filter, is_available
 from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.reduce import AlongAxes
+from netkiln.dsl.layers.views import View
 from netkiln.dsl.types import FLOAT32
 from netkiln.schedules.cpu.chain import overlaps
 from netkiln.schedules.cpu.loops import ceil_div
@@ -92,6 +93,10 @@ def _tiling_faults(spec: StageSpec, tiling: Tiling) -> Iterator[Fault]:
     extent = (*(spec.anchor_inputs[0].shape if is_fold else spec.shape), 1)[tiling.axis]
     if spec.channel_axis is None and tiling.width > extent:
         yield "lanes", f"no more, times vectors, than the {extent} elements along the axis"
+    if tiling.phases != 1 and not (
+        isinstance(spec.anchor, View) and 1 < tiling.phases <= 8 and extent % tiling.phases == 0
+    ):
+        yield "phases", "1, or for a reshape a divisor of the axis up to 8"
     block = [1, 1] if is_fold else [*(spec.shape[axis] for axis in pixel_axes(spec, tiling.axis)), 1, 1]
     if tiling.winograd:
         yield from _winograd_faults(spec, tiling)

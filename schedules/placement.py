@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from netkiln.dsl.layers.arithmetic import identity
 from netkiln.dsl.layers.concat import Concat
 from netkiln.dsl.layers.elementwise import Elementwise
-from netkiln.dsl.layers.views import Slice, View
+from netkiln.dsl.layers.views import Reshape, Slice, View, matching_runs
 from netkiln.dsl.network import Network
 from netkiln.dsl.tensor import Tensor
 from netkiln.schedules.families import channel_axis, is_deep_window, vector_reads
@@ -110,6 +110,8 @@ class _Placer:
             if alias := self._view(self.wishes[sources[0]], sources[0], tensor.layer):
                 return alias[0]
             self.awkward.add(tensor)
+            if isinstance(tensor.layer, Reshape):
+                return ordered(tensor.type, _order_after_reshape(sources[0], self.wishes[sources[0]], tensor))
         # Any other layer follows an input of its rank: the largest, and of those one that has chosen its own order.
         peers = [(source.type.size, self.wishes[source]) for source in sources if source.rank == tensor.rank]
         if not peers:
@@ -133,7 +135,7 @@ class _Placer:
         elif isinstance(tensor.layer, View) and (inverse := tensor.layer.inverse(tensor.inputs[0].type)):
             if tensor not in self.places and tensor not in self.awkward:
                 return
-            whole = self.places.get(tensor) or _allocate(tensor, ordered(tensor.type, ()))
+            whole = self.places.get(tensor) or _allocate(tensor, self.wishes[tensor])
             if self._adopt(tensor.inputs[0], whole, viewed(whole.layout, tensor.type, inverse)):
                 self.places[tensor] = whole
                 self.result.free.add(tensor)
@@ -157,14 +159,21 @@ class _Placer:
 
     def _adopt(self, tensor: Tensor, whole: Place, alias: tuple[Layout, int] | None) -> bool:
         """Places `tensor` inside `whole`, unless it has a place or would lose the contiguous axis that it wants."""
-        if alias is None or tensor in self.places or tensor.is_constant:
-            return False
-        wanted = self.wishes[tensor].order[:1]
-        is_passing_through = isinstance(tensor.layer, View) and len(tensor.readers) == 1
-        if wanted and not alias[0].is_contiguous(wanted[0]) and not is_passing_through:
+        if alias is None or tensor in self.places or tensor.is_constant or not self._suits(tensor, alias[0]):
             return False
         self.places[tensor] = Place(whole.storage, whole.offset + alias[1], alias[0])
         return True
+
+    def _suits(self, tensor: Tensor, layout: Layout) -> bool:
+        if all(map(layout.is_contiguous, self.wishes[tensor].order[:1])):
+            return True
+        # A view does not mind, as long as what it views can be written in the matching layout.
+        if not isinstance(tensor.layer, View) or len(tensor.readers) > 1:
+            return False
+        source = tensor.inputs[0]
+        inverse = tensor.layer.inverse(source.type)
+        alias = inverse and viewed(layout, tensor.type, inverse)
+        return source not in self.places and alias is not None and self._suits(source, alias[0])
 
     def _place_forwards(self, tensor: Tensor) -> None:
         layout = self.wishes[tensor]
@@ -184,6 +193,14 @@ def _ends_deep_window(tensor: Tensor) -> bool:
     for _ in range(4):
         layers |= {source for layer in layers if isinstance(layer.layer, Elementwise) for source in layer.inputs}
     return any(is_deep_window(layer.layer, [source.type for source in layer.inputs]) for layer in layers)
+
+
+def _order_after_reshape(source: Tensor, layout: Layout, result: Tensor) -> tuple[int, ...]:
+    """Keeps innermost the axis that the source's innermost becomes part of."""
+    for old, new in matching_runs(source.shape, result.shape):
+        if layout.order and old.start <= layout.order[0] < old.stop:
+            return innermost(max(axis for axis in range(new.start, new.stop) if result.shape[axis] > 1), result.rank)
+    return ()
 
 
 def _is_reordered(layout: Layout) -> bool:

@@ -35,13 +35,15 @@ class Tiling:
     rows: int = 1
     #: Which tiles the outer loop walks. With "channels" a panel of weights meets every pixel before the next does.
     outer: Literal["pixels", "channels"] = "pixels"
+    #: This many neighbours along `axis` are computed as separate vectors, then interleaved.
+    phases: int = 1
     #: Whether each panel of weights is fetched while the one before it is in use.
     prefetch: bool = False
     winograd: Winograd | None = None
 
     @property
     def width(self) -> int:
-        return self.lanes * self.vectors
+        return self.lanes * self.vectors * self.phases
 
 
 @dataclass(frozen=True)

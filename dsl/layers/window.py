@@ -91,6 +91,8 @@ def taps_inside(spans: Window, shape: Shape, output: Index, taps: Index, domain:
             domain.where(position >= 0)
         if span.after:
             domain.where(position < extent)
+        if span.outputs(extent) == 1:  # Halide would warn of the unrolled taps that can never run
+            position = hl.clamp(position, 0, extent - 1)
         positions.append(hl.unsafe_promise_clamped(position, 0, extent - 1) if span.before or span.after else position)
     return positions
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from netkiln.dsl.layer import Layer
 from netkiln.dsl.layers.arithmetic import identity
 from netkiln.dsl.layers.concat import Concat
 from netkiln.dsl.layers.dense import Dense, dense
@@ -59,6 +60,31 @@ def hoist_elementwise(tensor: Tensor) -> Tensor | None:
     return view.layer(tensor.layer(*operands))
 
 
+def extend_concat(tensor: Tensor) -> Tensor | None:
+    """Builds on an earlier concatenation of all but the last part, so that the two share memory, as in DenseNet."""
+    if not isinstance(tensor.layer, Concat) or len(tensor.inputs) < 3:
+        return None
+    *start, last = tensor.inputs
+    for other in start[-1].readers:
+        if other.layer == tensor.layer and _parts(other) == [
+            part for piece in start for part in _parts(piece, tensor.layer)
+        ]:
+            return tensor.layer(other, last) if other not in start else None
+    return None
+
+
+def _parts(tensor: Tensor, concat: Layer | None = None) -> list[Tensor]:
+    """The tensors that nested concatenations along one axis join."""
+    concat, parts, pending = concat or tensor.layer, [], [tensor]
+    while pending:
+        part = pending.pop()
+        if part.layer == concat:
+            pending += part.inputs[::-1]
+        else:
+            parts.append(part)
+    return parts
+
+
 def matmul_to_dense(tensor: Tensor) -> Tensor | None:
     """A product with a constant matrix gets packed weights and a bias."""
     if not isinstance(tensor.layer, Matmul) or not (matrix := tensor.inputs[1]).is_constant or matrix.rank != 2:
@@ -76,4 +102,4 @@ def dense_without_flatten(tensor: Tensor) -> Tensor | None:
     return tensor.layer(source, *tensor.inputs[1:])
 
 
-RULES = (drop_identity, merge_views, hoist_elementwise, matmul_to_dense, dense_without_flatten)
+RULES = (drop_identity, merge_views, hoist_elementwise, extend_concat, matmul_to_dense, dense_without_flatten)

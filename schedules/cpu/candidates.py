@@ -7,7 +7,9 @@ from functools import lru_cache
 from itertools import product
 
 from netkiln.dsl.layers.conv import Conv
+from netkiln.dsl.layers.matmul import Matmul
 from netkiln.dsl.layers.reduce import AlongAxes
+from netkiln.dsl.layers.views import Reshape, matching_runs
 from netkiln.schedules.cpu.cost import FLOAT, Machine, Product, product_of, stage_cycles, winograd_product
 from netkiln.schedules.cpu.folds import SHORT_FOLD
 from netkiln.schedules.cpu.loops import ceil_div
@@ -60,6 +62,8 @@ def direct_tilings(spec: StageSpec, cpu: Cpu) -> Iterator[Tiling]:
     lanes = vector_width(block.channels, cpu.lanes(max(spec.output.type.dtype.itemsize, FLOAT)))
     if isinstance(spec.anchor, Conv) and spec.anchor.groups > 1 and not spec.is_channelwise:
         lanes = math.gcd(lanes, block.channels // spec.anchor.groups)  # a vector stays within one group
+    if isinstance(spec.anchor, Matmul):  # only the rows of one matrix share a row of the other
+        block = replace(block, columns=spec.shape[-2], rows=1)
     spare = cpu.registers // 3 if spec.is_channelwise else 1
     for tiling in _register_tiles(block, axis, lanes, cpu, spare):
         if tiling.rows == 1 or not any(span.before or span.after for span in spec.window[:-1]):
@@ -102,9 +106,25 @@ def generic_tiling(spec: StageSpec, cpu: Cpu) -> Tiling:
     axis = order[0]
     if len(order) > 1 and shape[axis] < min(native // 2, SHORT_FOLD, shape[order[1]]):
         axis = order[1]
-    lanes = min(native, 1 << (shape[axis].bit_length() - 1))
+    phases = _interleaved_sources(spec, axis)
+    lanes = min(native, 1 << ((shape[axis] // phases).bit_length() - 1))
     if not is_fold:
-        return Tiling(axis, lanes, columns=1 if axis == order[0] else shape[order[0]])
+        return Tiling(axis, lanes, columns=1 if axis == order[0] else shape[order[0]], phases=phases)
+    if shape[axis] < 8 * native and shape[axis] % (lanes // 4 or 1) == 0:  # in a short row, a ragged end costs most
+        lanes = math.gcd(lanes, shape[axis])
     # A fold needs several vectors in flight to hide its latency.
     counts = [count for count in (2, 4) if axis == order[0] and shape[axis] % (count * lanes) == 0]
     return Tiling(axis, lanes, max(counts, default=1))
+
+
+def _interleaved_sources(spec: StageSpec, axis: int) -> int:
+    """How many contiguous runs of its input a reshape interleaves along `axis`, as a channel shuffle does."""
+    if not isinstance(spec.anchor, Reshape):
+        return 1
+    source = spec.operands[0]
+    old = next(old for old, new in matching_runs(source.type.shape, spec.shape) if new.start <= axis < new.stop)
+    *_, outer, inner = [None, None, *(other for other in range(old.start, old.stop) if source.type.shape[other] > 1)]
+    if outer is None or inner is None or source.layout.strides[outer] != 1:
+        return 1
+    count = source.type.shape[inner]
+    return count if count <= SHORT_FOLD and spec.shape[axis] % count == 0 else 1

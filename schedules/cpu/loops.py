@@ -26,7 +26,9 @@ def ceil_div(a: int, b: int) -> int:
 
 def in_vectors(stage: hl.Func | hl.Stage, variable: hl.Var, tiling: Tiling, tail: hl.TailStrategy) -> list[hl.Var]:
     """Leaves `variable` counting tiles, and returns the tile's own loops: its lanes and its unrolled vectors."""
-    stage.split(variable, variable, vector, tiling.width, tail).split(vector, vector, lane, tiling.lanes)
+    stage.split(variable, variable, vector, tiling.lanes * tiling.vectors, tail).split(
+        vector, vector, lane, tiling.lanes
+    )
     stage.unroll(vector)
     if tiling.lanes > 1:
         stage.vectorize(lane)

@@ -19,6 +19,8 @@ from netkiln.schedules.spec import StageSpec
 
 _MOST_UNROLLED_TAPS = 7
 
+phase = hl.Var("phase")
+
 
 def pixel_axes(spec: StageSpec, vector_axis: int) -> list[int]:
     """The axes of more than one element besides the vector's, innermost first."""
@@ -41,7 +43,10 @@ def schedule_tiles(
         return []
     outside = {variable.name() for variable in outer}
     pixels = [Loop(at[axis], extents[axis]) for axis in pixel_axes(spec, tiling.axis) if at[axis].name() not in outside]
-    tile = in_vectors(func, at[tiling.axis], tiling, SHIFT if spec.channel_axis is None else tail)
+    phases = [phase] if tiling.phases > 1 else []
+    if phases:
+        func.split(at[tiling.axis], at[tiling.axis], phase, tiling.phases, GUARD).unroll(phase)
+    tile = [*phases, *in_vectors(func, at[tiling.axis], tiling, SHIFT if spec.channel_axis is None else tail)]
     inner, loops = unrolled(func, pixels, tiling)
     panels = Loop(at[tiling.axis], ceil_div(extents[tiling.axis], tiling.width))
     loops = [panels, *loops] if tiling.outer == "pixels" else [*loops, panels]

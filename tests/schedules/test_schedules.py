@@ -51,7 +51,7 @@ def random_schedule(rng, specs):
             tiles = Winograd(*rng.integers([2, 1, 1, 1], [7, 7, 4, 6]).tolist())
             sizes = rng.choice([4, 8, 16]), *rng.integers(1, [4, 6, 3])
             outer = str(rng.choice(["pixels", "channels"]))
-            tilings.append(Tiling(1, *map(int, sizes), outer, bool(rng.integers(2)) and len(specs) == 1, tiles if len(specs) == 1 and rng.random() < 0.9 else None))
+            tilings.append(Tiling(1, *map(int, sizes), outer, 1, bool(rng.integers(2)) and len(specs) == 1, tiles if len(specs) == 1 and rng.random() < 0.9 else None))
         form = [int(rng.choice(values)) if len(specs) > 1 else 0 for values in ([0, 1, 2, 3], [0, 0, 16, 24])]
         schedule = GroupSchedule(tuple(tilings), *form, parallel=bool(rng.integers(2)))
         if not any(faults(specs, schedule)):
