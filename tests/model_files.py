@@ -6,7 +6,6 @@ import ncnn
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
 from support import assert_matches
 
 

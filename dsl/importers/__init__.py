@@ -11,6 +11,7 @@ from netkiln.errors import ModelFileError
 
 #: The package that reads each kind of file. Each has `read(request) -> Network` and its table, `OPERATORS`.
 FORMATS = {".onnx": "onnx", ".param": "ncnn", ".prototxt": "caffe", ".tflite": "tflite"}
+_WEIGHTS = (".bin", ".caffemodel")
 
 
 def read(
@@ -28,7 +29,8 @@ def read(
     """
     path = Path(path)
     if path.suffix.lower() not in FORMATS:
-        raise ModelFileError(f"{path} is not a kind of model that netkiln reads: {', '.join(FORMATS)}")
+        hint = "; for ncnn or Caffe, name the text file beside it" if path.suffix.lower() in _WEIGHTS else ""
+        raise ModelFileError(f"{path} is not a kind of model that netkiln reads: {', '.join(FORMATS)}{hint}")
     check_file(path)
     reader = import_module(f"{__name__}.{FORMATS[path.suffix.lower()]}")
     outputs = [outputs] if isinstance(outputs, str) else outputs

@@ -231,5 +231,7 @@ def interp(
     if (mode := choose("kind", kind, {1: "nearest", 2: "linear", 3: "cubic"})) == "nearest":
         steps = extents / np.array(sizes, np.float32) if is_sized else 1 / scales
         return picked(x, [np.arange(size, dtype=np.float32) * step for size, step in zip(sizes, steps, strict=True)])
+    if mode == "linear":
+        scales[extents == sizes] = 1
     coordinates = "align_corners" if align_corners else "half_pixel"
     return nk.resize(x, sizes, scale=None if is_sized else scales.tolist(), mode=mode, coordinates=coordinates)
