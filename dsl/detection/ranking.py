@@ -9,6 +9,7 @@ from netkiln.dsl.detection.procedure import WORD, Procedure, Statement
 from netkiln.dsl.detection.tournament import Tournament, rank_of, schedule_tournament
 from netkiln.dsl.layer import Coordinates, Definition, Layer, Source
 from netkiln.dsl.layers.elementwise import elementwise
+from netkiln.dsl.layers.gather import gather_elements
 from netkiln.dsl.network import explained
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import TensorType
@@ -48,21 +49,6 @@ class TopK(Layer):
 
     def schedule(self, output: hl.Func, steps: tuple[hl.Func, ...], at: Coordinates, lanes: int) -> None:
         schedule_tournament(output, steps, [at[self.axis], *(at[: self.axis] + at[self.axis + 1 :])[::-1]], lanes)
-
-
-@dataclass(frozen=True)
-class ValuesAt(Layer):
-    axis: int
-
-    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
-        return TensorType(indices.shape, x.dtype)
-
-    def define(self, at: Coordinates, x: Source, indices: Source) -> hl.Expr:
-        return x.clamped()[*at[: self.axis], indices[at], *at[self.axis + 1 :]]
-
-
-def gather_elements(x: Tensor, indices: Tensor, axis: int, *, name: str | None = None) -> Tensor:
-    return ValuesAt(axis)(x, indices, name=name)
 
 
 @elementwise
