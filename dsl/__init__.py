@@ -44,7 +44,9 @@ from netkiln.dsl.layers.cast import cast
 from netkiln.dsl.layers.concat import concat
 from netkiln.dsl.layers.conv import conv, depthwise_conv
 from netkiln.dsl.layers.conv_transpose import conv_transpose
+from netkiln.dsl.layers.cumulative import cumulative_sum
 from netkiln.dsl.layers.dense import dense
+from netkiln.dsl.layers.einsum import einsum
 from netkiln.dsl.layers.elementwise import elementwise
 from netkiln.dsl.layers.gather import gather, gather_elements
 from netkiln.dsl.layers.logic import (

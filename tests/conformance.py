@@ -1,6 +1,6 @@
 """ONNX's own node and PyTorch test cases, through real builds. Each must pass, or be refused with a NetkilnError.
 
-python tests/conformance.py [REGEX]      runs them all, or those whose names match
+python tests/conformance.py [REGEX [TARGET]]      runs them all, or those whose names match
 """
 
 import inspect
@@ -72,7 +72,7 @@ def read_case(name):
     return Case(name, net, *arrays)
 
 
-def run_together(cases):
+def run_together(cases, target):
     """Builds the cases side by side in one network, and returns all their outputs as CASE:OUTPUT."""
     net, inputs = nk.Network("conformance"), {}
     for case in cases:
@@ -86,7 +86,7 @@ def run_together(cases):
                 twins[tensor] = net.apply(tensor.layer, *sources) if tensor.layer else net.constant(tensor.value)
         for key, tensor in case.net.outputs.items():
             net.output(f"{case.name}:{key}", twins[tensor])
-    return run(net, inputs)
+    return run(net, inputs, target=target)
 
 
 def compare(case, outputs):
@@ -100,7 +100,7 @@ def compare(case, outputs):
             np.testing.assert_array_equal(actual, expected, strict=True)
 
 
-def verdicts(names):
+def verdicts(names, target="host"):
     """Yields each name with "passed", "refused", "wrong" or "crashed", and the reason."""
     batch = []
     for name in names:
@@ -111,20 +111,20 @@ def verdicts(names):
         except Exception:
             yield name, "crashed", traceback.format_exc()
         if len(batch) == BATCH:
-            yield from judge(batch)
+            yield from judge(batch, target)
             batch = []
-    yield from judge(batch) if batch else ()
+    yield from judge(batch, target) if batch else ()
 
 
-def judge(cases):
+def judge(cases, target):
     try:
-        outputs = run_together(cases)
+        outputs = run_together(cases, target)
     except Exception:  # what was read must build, so even a NetkilnError is a fault here
         if len(cases) == 1:
             yield cases[0].name, "crashed", traceback.format_exc()
         else:
-            yield from judge(cases[: len(cases) // 2])
-            yield from judge(cases[len(cases) // 2 :])
+            yield from judge(cases[: len(cases) // 2], target)
+            yield from judge(cases[len(cases) // 2 :], target)
         return
     for case in cases:
         try:
@@ -134,9 +134,9 @@ def judge(cases):
             yield case.name, "wrong", str(error)
 
 
-def main(pattern=""):
+def main(pattern="", target="host"):
     counts = Counter()
-    for name, verdict, reason in verdicts([name for name in CASES if re.search(pattern, name)]):
+    for name, verdict, reason in verdicts([name for name in CASES if re.search(pattern, name)], target):
         counts[verdict] += 1
         print(verdict, name, " ".join(reason.split())[-500:], flush=True)
     print(", ".join(f"{counts[verdict]} {verdict}" for verdict in ("passed", "refused", "wrong", "crashed")))

@@ -21,7 +21,8 @@ from netkiln.errors import ModelFileError, NetkilnError, ShapeError
 #: What flows between nodes: a tensor, or values that are already known.
 Value: TypeAlias = Tensor | Array
 
-#: One operator in terms of the DSL. It returns a Value, or a list or tuple with one for each output.
+#: One operator in terms of the DSL. It returns a Value, or a list or tuple with one for each output, or a Graph
+#: to translate in its place, which may read any earlier name.
 #:
 #: - Positional parameters are the node's inputs. One annotated `Array` gets the values, which must be known at compile
 #:   time; one annotated `Value` gets whichever there is; any other gets a Tensor. An absent input is None.
@@ -197,7 +198,7 @@ def translate(
     nodes = needed_nodes(graph, request)
     check_support(nodes, operators, request)
 
-    scope = _Scope(Network(request.path.stem), graph.constants)
+    scope = _Scope(Network(request.path.stem), graph.constants, operators, request, fold)
     read = {*outputs, *(name for node in nodes for name in node.inputs)}
     for name, port in graph.inputs.items():
         if name in read or request.outputs is None:
@@ -205,10 +206,7 @@ def translate(
                 scope.values[name] = scope.net.input(name, _shape(name, port, request.shapes.get(name)), port.dtype)
     for node in nodes:
         with blamed(f"{request.path}: {node.operator} {node.name!r}"):
-            if node.operator in request.operators:
-                scope.apply(request.operators[node.operator], node)
-            elif not (fold and scope.fold(fold, node)):
-                scope.apply(operators[node.operator], node)
+            scope.run(node)
     for name in outputs:
         with blamed(f"{request.path}: output {name!r}"):
             scope.net.output(name, scope.tensor(name))
@@ -255,13 +253,16 @@ def _shape(name: str, port: Port, given: Sequence[int] | None) -> Shape:
     return fixed
 
 
+@dataclass
 class _Scope:
     """The value of each name so far."""
 
-    def __init__(self, net: Network, constants: Mapping[str, Array]) -> None:
-        self.net = net
-        self.constants = constants
-        self.values: dict[str, Value] = {}
+    net: Network
+    constants: Mapping[str, Array]
+    operators: Mapping[str, Translation]
+    request: Request
+    fold: Folding | None
+    values: dict[str, Value] = field(default_factory=dict)
 
     def value(self, name: str) -> Value:
         if name not in self.values:
@@ -273,15 +274,26 @@ class _Scope:
         value = self.value(name)
         return value if isinstance(value, Tensor) else self.net.constant(value, name=name)
 
-    def fold(self, fold: Folding, node: Node) -> bool:
+    def run(self, node: Node) -> None:
+        results = self._folded(node)
+        if results is None:
+            results = self._apply(self.request.operators.get(node.operator) or self.operators[node.operator], node)
+        if isinstance(results, Graph):
+            check_support(results.nodes, self.operators, self.request)
+            for inner in results.nodes:
+                with blamed(f"{inner.operator} {inner.name!r}"):
+                    self.run(inner)
+            results = list(map(self.value, results.outputs))
+        self._write(node, results if isinstance(results, list | tuple) else [results])
+
+    def _folded(self, node: Node) -> Any:
+        if self.fold is None or node.operator in self.request.operators:
+            return None
         inputs = [self.value(name) if name else None for name in node.inputs]
         arrays = [value for value in inputs if not isinstance(value, Tensor)]
-        results = fold(node, arrays) if len(arrays) == len(inputs) else None
-        if results is not None:
-            self._write(node, results)
-        return results is not None
+        return self.fold(node, arrays) if len(arrays) == len(inputs) else None
 
-    def apply(self, translation: Translation, node: Node) -> None:
+    def _apply(self, translation: Translation, node: Node) -> Any:
         signature = inspect.signature(translation)
         context = {
             key: value for key, value in zip(_CONTEXT, (node, self.net), strict=True) if key in signature.parameters
@@ -302,8 +314,7 @@ class _Scope:
             count = len(names) if parameter.kind is parameter.VAR_POSITIONAL else 1
             operands += [self._operand(name, parameter) for name in names[:count]]
             del names[:count]
-        results = translation(*operands, **given.kwargs)
-        self._write(node, results if isinstance(results, list | tuple) else [results])
+        return translation(*operands, **given.kwargs)
 
     def _write(self, node: Node, results: Sequence[Value]) -> None:
         require(not any(node.outputs[len(results) :]), f"only {len(results)} of its outputs can be computed")

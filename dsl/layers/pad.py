@@ -7,6 +7,7 @@ import halide as hl
 import numpy as np
 
 from netkiln.dsl.layer import Coordinates, Layer, Source
+from netkiln.dsl.layers.views import reshape
 from netkiln.dsl.network import explained
 from netkiln.dsl.tensor import Operand, Tensor
 from netkiln.dsl.types import TensorType
@@ -77,5 +78,7 @@ def pad(
         pairs = [[0, 0]] * (x.rank - len(given)) + given.tolist()
         if (given < 0).any():
             x = x[tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in pairs)]
+        if (given <= 0).all():
+            return reshape(x, x.shape, name=name)
         layer = Pad(tuple((max(before, 0), max(after, 0)) for before, after in pairs), mode)
         return layer(x, value if isinstance(value, Tensor) else np.asarray(value).astype(x.dtype), name=name)

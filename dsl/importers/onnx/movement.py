@@ -108,6 +108,34 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return nk.gather_elements(x, indices, axis)
 
 
+def _flat_positions(indices: Array, shape: Sequence[int]) -> Array:
+    """Rows of coordinates, as row-major positions among the leading axes of `shape`."""
+    extents = np.array(shape[: indices.shape[-1]])
+    require(((-extents <= indices) & (indices < extents)).all(), f"the indices reach outside {shape}")
+    return np.asarray(np.ravel_multi_index(tuple(np.moveaxis(indices, -1, 0)), extents.tolist(), mode="wrap"))
+
+
+@operator("GatherND")
+def gather_nd(x: Tensor, indices: Array, *, batch_dims: int = 0) -> Tensor:
+    """The indices must be known at compile time, with no batch axes."""
+    require(batch_dims == 0, "batch_dims is not supported")
+    return nk.gather(nk.reshape(x, (-1, *x.shape[indices.shape[-1] :])), _flat_positions(indices, x.shape))
+
+
+@operator("ScatterND")
+def scatter_nd(x: Value, indices: Array, updates: Value, *, reduction: str = "none", net: Network) -> Value:
+    """Assignment to a slice, as exporters write it: the indices are known at compile time, and nothing is reduced."""
+    require(reduction == "none", f"reduction {reduction!r} is not supported")
+    item, positions = x.shape[indices.shape[-1] :], _flat_positions(indices, x.shape)
+    require(updates.shape == (*positions.shape, *item), f"updates {updates.shape} do not fit indices {indices.shape}")
+    old, new = _reshaped(x, (-1, *item)), _reshaped(updates, (-1, *item))
+    sources = np.arange(old.shape[0], dtype=np.int32)
+    sources[positions.ravel()] = old.shape[0] + np.arange(positions.size)
+    if isinstance(old, Tensor) or isinstance(new, Tensor):
+        return nk.reshape(nk.gather(concat(old, new, axis=0, net=net), sources), x.shape)
+    return np.concatenate([old, new]).take(sources, axis=0).reshape(x.shape)
+
+
 @operator("Trilu")
 def trilu(x: Tensor, k: Array | None = None, *, upper: int = 1) -> Tensor:
     rows, columns = x.shape[-2:]

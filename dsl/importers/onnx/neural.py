@@ -9,6 +9,7 @@ import netkiln.dsl as nk
 from netkiln.dsl.importers.common import Node, Value, choose, require
 from netkiln.dsl.importers.onnx.table import operator
 from netkiln.dsl.importers.onnx.tensors import element_type
+from netkiln.dsl.layers.normalization import per_channel
 from netkiln.dsl.layers.window import Padding, PerAxis
 from netkiln.dsl.tensor import Tensor
 
@@ -103,6 +104,12 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     return nk.matmul(a, b)
 
 
+@operator("Einsum")
+def einsum(*operands: Tensor, equation: str) -> Tensor:
+    """Without diagonals."""
+    return nk.einsum(equation, *operands)
+
+
 @operator("MaxPool")
 def max_pool(
     x: Tensor,
@@ -172,10 +179,20 @@ def batch_normalization(
     is_test: int = 0,
     spatial: int = 1,
     node: Node,
-) -> Tensor:
-    """Inference only, with one set of statistics per channel."""
-    require(is_test if node.version < 7 else not training_mode, "training mode is not supported")
-    return nk.batch_norm(x, scale, bias, mean, variance, epsilon=epsilon, axis=min(x.rank - 1, 1))
+) -> list[Value]:
+    """One set of statistics per channel. Training mode, which standardises weights in some networks, from opset 14."""
+    require(is_test or node.version >= 7, "training mode is not supported before opset 14")
+    if not training_mode:
+        return [nk.batch_norm(x, scale, bias, mean, variance, epsilon=epsilon, axis=min(x.rank - 1, 1))]
+    axes = [0, *range(2, x.rank)]
+    normalized = nk.layer_norm(x, per_channel(scale, x), per_channel(bias, x), axes=axes, epsilon=epsilon)
+    running = zip((mean, variance), _moments(x, axes), strict=True)
+    return [normalized, *(old * momentum + nk.reshape(new, (-1,)) * (1 - momentum) for old, new in running)]
+
+
+def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    mean = nk.reduce_mean(x, axes, keepdims=True)
+    return mean, nk.reduce_mean(nk.square(x - mean), axes, keepdims=True)
 
 
 @operator("InstanceNormalization")
@@ -216,9 +233,8 @@ def layer_normalization(
     normalized = nk.layer_norm(x, scale, bias, axes=axes, epsilon=epsilon)
     if not any(node.outputs[1:]):
         return [normalized]
-    stashed = nk.cast(x, element_type(stash_type))
-    mean = nk.reduce_mean(stashed, axes, keepdims=True)
-    return [normalized, mean, nk.rsqrt(nk.reduce_mean(nk.square(stashed - mean), axes, keepdims=True) + epsilon)]
+    mean, variance = _moments(nk.cast(x, element_type(stash_type)), axes)
+    return [normalized, mean, nk.rsqrt(variance + epsilon)]
 
 
 @operator("RMSNormalization")

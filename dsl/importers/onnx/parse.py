@@ -1,6 +1,7 @@
 """An ONNX file as a `Graph`."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -34,19 +35,8 @@ _NOW_INPUTS = {
 def parse(path: Path) -> Graph:
     model = _load(path)
     opsets = {_domain(opset.domain): opset.version for opset in model.opset_import}
-    constants = Tensors(path, model.graph.initializer)
-    nodes = []
-    for proto in model.graph.node:
-        name = proto.name or next(filter(None, proto.output), proto.op_type)
-        with blamed(f"{path}: {proto.op_type} {name!r}"):
-            node = _node(proto, name, opsets.get(_domain(proto.domain), 0), constants)
-            nodes.append(_with_attributes_as_inputs(node, constants))
-    inputs = {}
-    for port in model.graph.input:
-        if port.name not in constants:  # old files list their weights as inputs
-            with blamed(f"{path}: input {port.name!r}"):
-                inputs[port.name] = _port(port.type)
-    return Graph(inputs, _in_order(nodes, path), [port.name for port in model.graph.output], constants)
+    with blamed(str(path)):
+        return _Parser(opsets, Tensors(path)).graph(model.graph, {}, "")
 
 
 def _load(path: Path) -> onnx.ModelProto:
@@ -73,38 +63,64 @@ def _port(declared: onnx.TypeProto) -> Port:
     return Port(shape if tensor.HasField("shape") else None, element_type(tensor.elem_type))
 
 
-def _node(proto: onnx.NodeProto, name: str, opset: int, constants: Tensors) -> Node:
-    operator = ".".join(filter(None, (_domain(proto.domain), proto.op_type)))
-    is_standard = onnx.defs.has(operator, opset)
-    declared = onnx.defs.get_schema(operator, opset).attributes if is_standard else {}
-    attributes = {}
-    for attribute in proto.attribute:
-        if attribute.name in declared:
-            wanted = declared[attribute.name].type
-            require(int(wanted) == attribute.type, f"its attribute {attribute.name} must be of type {wanted.name}")
-        attributes[attribute.name] = _value(attribute, constants)
-    return Node(operator, name, list(proto.input), list(proto.output), attributes, opset)
+@dataclass(frozen=True)
+class _Parser:
+    opsets: dict[str, int]
+    constants: Tensors
+
+    def graph(self, proto: onnx.GraphProto, outer: Mapping[str, str], prefix: str) -> Graph:
+        """A subgraph's own names get `prefix`, as they are unique only within it. `outer` has the names around it."""
+        own = [tensor.name for tensor in (*proto.input, *proto.initializer)]
+        own += [name for node in proto.node for name in node.output if name]
+        names = {**outer, **{name: prefix + name for name in own}}
+        for tensor in proto.initializer:
+            self.constants.add(names[tensor.name], tensor)
+        inputs = {}
+        for port in proto.input:
+            if names[port.name] not in self.constants:  # old files list their weights as inputs
+                with blamed(f"input {port.name!r}"):
+                    inputs[names[port.name]] = _port(port.type)
+        nodes = _in_order([self.node(node, names) for node in proto.node])
+        return Graph(inputs, nodes, [names.get(port.name, port.name) for port in proto.output], self.constants)
+
+    def node(self, proto: onnx.NodeProto, names: Mapping[str, str]) -> Node:
+        inputs, outputs = ([names.get(name, name) for name in ports] for ports in (proto.input, proto.output))
+        operator = ".".join(filter(None, (_domain(proto.domain), proto.op_type)))
+        label, opset = next(filter(None, outputs), operator), self.opsets.get(_domain(proto.domain), 0)
+        declared = onnx.defs.get_schema(operator, opset).attributes if onnx.defs.has(operator, opset) else {}
+        attributes: dict[str, Any] = {}
+        with blamed(f"{operator} {proto.name or label!r}"):
+            for attribute in proto.attribute:
+                if attribute.name in declared:
+                    wanted = declared[attribute.name].type
+                    require(int(wanted) == attribute.type, f"its {attribute.name} must be of type {wanted.name}")
+                if attribute.type == AttributeProto.GRAPH:
+                    attributes[attribute.name] = inner = self.graph(attribute.g, names, f"{label}/{attribute.name}/")
+                    inputs += _captured(inner)
+                else:
+                    attributes[attribute.name] = self.value(attribute)
+        keys = _NOW_INPUTS.get("Reduce" if operator.startswith("Reduce") else operator, ())
+        if len(inputs) == 1 and attributes.keys() & keys:
+            for key in keys:
+                is_given = key in attributes
+                inputs.append(self.constants.add(f"{label}::{key}", np.array(attributes.pop(key))) if is_given else "")
+        return Node(operator, proto.name or label, inputs, outputs, attributes, opset)
+
+    def value(self, attribute: AttributeProto) -> Any:
+        if attribute.type == AttributeProto.TENSOR:
+            return self.constants.array(attribute.t)
+        value = onnx.helper.get_attribute_value(attribute)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def _value(attribute: AttributeProto, constants: Tensors) -> Any:
-    if attribute.type == AttributeProto.TENSOR:
-        return constants.array(attribute.t)
-    value = onnx.helper.get_attribute_value(attribute)
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+def _captured(graph: Graph) -> list[str]:
+    """The names that a subgraph takes from around it."""
+    read = {*graph.outputs, *(name for node in graph.nodes for name in node.inputs)}
+    own = {"", *graph.inputs, *(name for node in graph.nodes for name in node.outputs)}
+    return sorted(name for name in read - own if name not in graph.constants)
 
 
-def _with_attributes_as_inputs(node: Node, constants: Tensors) -> Node:
-    keys = _NOW_INPUTS.get("Reduce" if node.operator.startswith("Reduce") else node.operator, ())
-    if len(node.inputs) != 1 or not node.attributes.keys() & keys:
-        return node
-    attributes = dict(node.attributes)
-    moved = [
-        constants.add(f"{node.name}:{key}", np.array(attributes.pop(key))) if key in attributes else "" for key in keys
-    ]
-    return replace(node, inputs=[*node.inputs, *moved], attributes=attributes)
-
-
-def _in_order(nodes: list[Node], path: Path) -> list[Node]:
+def _in_order(nodes: list[Node]) -> list[Node]:
     """The standard asks for sorted nodes, but graph editors often leave them unsorted."""
     writers = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
     graph: nx.DiGraph[int] = nx.DiGraph()
@@ -113,4 +129,4 @@ def _in_order(nodes: list[Node], path: Path) -> list[Node]:
     try:
         return [nodes[index] for index in nx.lexicographical_topological_sort(graph)]
     except nx.NetworkXUnfeasible:
-        raise ModelFileError(f"{path} has nodes that depend on their own outputs") from None
+        raise ModelFileError("some nodes depend on their own outputs") from None

@@ -60,6 +60,11 @@ def arg_extreme(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_inde
     return function(x, axis, keepdims=bool(keepdims), last=bool(select_last_index))
 
 
+@operator("CumSum")
+def cum_sum(x: Tensor, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    return nk.cumulative_sum(x, scalar(axis), exclusive=bool(exclusive), reverse=bool(reverse))
+
+
 def _softmax_axes(x: Tensor, axis: int | None, node: Node) -> Sequence[int]:
     """Before opset 13, `axis` and all that follow it count as one."""
     if node.version < 13:

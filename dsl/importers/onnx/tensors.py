@@ -1,7 +1,7 @@
 """The stored tensors of a model, whether in its file or beside it."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -27,9 +27,9 @@ def element_type(code: int) -> DType:
 class Tensors(Mapping[str, Array]):
     """Constants by name, decoded when asked for. External data is mapped, not read."""
 
-    def __init__(self, model: Path, initializers: Iterable[TensorProto]) -> None:
+    def __init__(self, model: Path) -> None:
         self._model = model
-        self._tensors: dict[str, TensorProto | Array] = {tensor.name: tensor for tensor in initializers}
+        self._tensors: dict[str, TensorProto | Array] = {}
         self._files: dict[str, Array] = {}
 
     def __getitem__(self, name: str) -> Array:
@@ -45,9 +45,7 @@ class Tensors(Mapping[str, Array]):
     def __len__(self) -> int:
         return len(self._tensors)
 
-    def add(self, name: str, values: Array) -> str:
-        """Keeps `values` under a name like `name` that no other constant has, and returns that name."""
-        name = f"{name}:{len(self)}"
+    def add(self, name: str, values: TensorProto | Array) -> str:
         self._tensors[name] = values
         return name
 

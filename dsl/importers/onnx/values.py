@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import Node, Value, require
+from netkiln.dsl.importers.common import Graph, Node, Value, require
 from netkiln.dsl.importers.onnx.table import integers, operator, scalar
 from netkiln.dsl.importers.onnx.tensors import element_type
 from netkiln.dsl.tensor import Tensor
@@ -60,6 +60,12 @@ def size(x: Value) -> Array:
 @operator("Identity")
 def identity(x: Value) -> Value:
     return x
+
+
+@operator("If")
+def if_(condition: Array, *captured: Value, then_branch: Graph, else_branch: Graph) -> Graph:
+    """The condition must be known at compile time, as a test of a shape is."""
+    return then_branch if scalar(condition) else else_branch
 
 
 @operator("Dropout")

@@ -1,12 +1,15 @@
 """Maths, logic, padding, gathers and rearrangements against NumPy, at the edges that ONNX's cases leave out."""
 
 import math
+import re
 
 import numpy as np
 import pytest
 from support import check, network, normal, run
 
 import netkiln as nk
+from netkiln.schedules.plan import plan_network
+from netkiln.targets.catalog import find_target
 
 
 def test_transcendentals_are_accurate_over_their_range():
@@ -18,6 +21,16 @@ def test_transcendentals_are_accurate_over_their_range():
     np.testing.assert_allclose(log, np.log(abs(x) + 1e-30), rtol=1e-6, atol=1e-6)
     np.testing.assert_allclose(elu, np.where(x < 0, np.expm1(x / 4096), x / 4096), rtol=1e-5)
     np.testing.assert_allclose(gelu, x / 16 * np.vectorize(math.erfc)(-x / 8 / math.sqrt(2)), rtol=1e-6, atol=2e-6)
+
+
+def test_transcendentals_make_no_scalar_calls():
+    def calls(function):
+        plan = plan_network(network(function, normal(64))[0], find_target("host"))
+        code = plan.groups[0].kernel(plan.target).compile("kernel").code
+        return set(re.findall(rb"(exp|log|tanh|erf|pow|sin)f?\0", code))
+
+    assert calls(nk.sin) == {b"sin"}
+    assert not calls(lambda x: nk.gelu(nk.erf(nk.tanh(nk.exp(nk.log(x)))) ** 1.7))
 
 
 def test_infinities():

@@ -97,7 +97,7 @@ def test_all_that_is_unsupported_is_listed_at_once_and_can_be_cut_off(small):
         ("Conv", [normal(4, 3, 3, 3)], {"kernel_shape": [5, 5]}, "kernel_shape"),
         ("Conv", [normal(4, 3, 3, 3)], {"auto_pad": "SOME"}, "auto_pad 'SOME'"),
         ("Conv", [normal(4, 3, 3, 3)], {"group": "two"}, "group must be of type INT"),
-        ("BatchNormalization", list(normal(4, 3)), {"training_mode": 1}, "training"),
+        ("Dropout", [0.5, True], {}, "training"),
         ("Resize", ["", [1, 1, 2, 2.0]], {"mode": "area"}, "'area'"),
         ("Resize", ["", [1, 1, 1e6, 1e6]], {}, "2 GiB"),
         ("Resize", ["", [1, 1, 0.7, 0.7]], {"coordinate_transformation_mode": "align_corners"}, "disagree"),
@@ -134,3 +134,21 @@ def test_local_functions_and_open_sizes(tmp_path):
     onnx.save(onnx.parser.parse_model(text), path := tmp_path / "model.onnx")
     assert "does not fix its size (Nx4)" in refusal(path)
     assert_matches(run(nk.read(path, {"x": (3, 4)}), {"x": normal(3, 4)})["y"], normal(3, 4) * 2)
+
+
+@pytest.mark.parametrize("columns", [1, 4])
+def test_a_branch_on_a_shape_is_chosen_when_reading(tmp_path, verified, columns):
+    text = """
+        <ir_version: 8, opset_import: ["": 17]>
+        graph (float[3, N] x) => (float[] y) <int64[1] one = {1}> {
+            r = Relu(x)
+            last = Shape<start = 1>(x)
+            is_one = Equal(last, one)
+            y = If(is_one) <
+                then_branch = a () => (float[] z) { t = Squeeze(r, one)  z = Neg(t) },
+                else_branch = b () => (float[] z) <float two = {2}> { t = Mul(r, two)  z = Add(t, x) }
+            >
+        }
+    """
+    onnx.save(onnx.parser.parse_model(text), path := tmp_path / "model.onnx")
+    assert verified(path, {"x": normal(3, columns)})["y"].ndim == (1 if columns == 1 else 2)

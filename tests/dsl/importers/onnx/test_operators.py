@@ -64,6 +64,17 @@ def test_antialiased_resize_by_a_large_factor(graph):
     graph.check()
 
 
+def test_nearest_resize_picks_the_pixels_that_onnxruntime_does(graph):
+    """At these sizes a position is whole, or half-way, before the scale is rounded to float32."""
+    for extent, size in [(14, 46), (26, 22), (44, 28), (62, 14), (20, 6)]:
+        x = graph.input(normal(1, 1, 1, extent))
+        for coordinates, rounding in [("asymmetric", "floor"), ("half_pixel", "round_prefer_floor")]:
+            graph.node(
+                "Resize", x, "", "", [1, 1, 1, size], coordinate_transformation_mode=coordinates, nearest_mode=rounding
+            )
+    graph.check()
+
+
 def test_an_exact_tie_in_nearest_resize(graph):
     x = graph.input(np.arange(20, dtype="float32").reshape(1, 1, 1, 20))
     y = graph.node("Resize", x, "", "", [1, 1, 1, 6], nearest_mode="round_prefer_ceil")
@@ -157,4 +168,17 @@ def test_arithmetic_on_constants_follows_the_standard(graph):
     graph.node("Where", [True, False], 1, [5, 6])
     graph.node("ReduceProd", [2, 3, 4], keepdims=0)
     graph.node("Mul", graph.node("Transpose", normal(90, 70)), 2.0)
+    graph.check()
+
+
+def test_einsum_running_totals_and_slice_assignment(graph):
+    a, b, c = (graph.input(normal(*shape)) for shape in [(2, 3, 5, 9), (2, 3, 9, 4), (4, 5)])
+    graph.node("Einsum", a, b, equation="bhid,bhdj->bihj")
+    graph.node("Einsum", a, b, c, equation="...id,...dj,jk->...k")
+    graph.node("Einsum", a, normal(9, 7), equation="...c, ca")
+    graph.node("CumSum", a, 3)
+    graph.node("CumSum", a, -2, exclusive=1, reverse=1)
+    graph.node("GatherND", a, [[[1, -1]], [[0, 1]]])
+    graph.node("ScatterND", a, [[1, -1], [0, 1]], graph.input(normal(2, 5, 9, seed=1)))
+    graph.node("ScatterND", normal(4, 5), [[2]], normal(1, 5))
     graph.check()
