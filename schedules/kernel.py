@@ -12,6 +12,7 @@ import halide as hl
 from netkiln.schedules.cpu.chain import schedule_chain
 from netkiln.schedules.cpu.methods import schedule_by_method
 from netkiln.schedules.cpu.prefetch import into_l2_cache
+from netkiln.schedules.flattening import as_tiled
 from netkiln.schedules.gpu.generic import schedule_on_gpu
 from netkiln.schedules.packing import scheduled
 from netkiln.schedules.pipeline import define_chain
@@ -43,7 +44,9 @@ class Kernel:
     def scheduled_stages(self) -> list[StageSpec]:
         if self.schedule.method != "tiled":
             return list(self.stages)
-        return [scheduled(spec, tiling) for spec, tiling in zip(self.stages, self.schedule.stages, strict=True)]
+        return [
+            scheduled(spec, tiling) for spec, tiling in zip(as_tiled(self.stages), self.schedule.stages, strict=True)
+        ]
 
     @property
     def is_builtin(self) -> bool:

@@ -12,6 +12,7 @@ from netkiln.dsl.types import FLOAT32
 from netkiln.schedules.cpu.chain import overlaps
 from netkiln.schedules.cpu.loops import ceil_div
 from netkiln.schedules.cpu.tiled import pixel_axes
+from netkiln.schedules.flattening import as_tiled
 from netkiln.schedules.records import METHODS, GroupSchedule, Tiling
 from netkiln.schedules.spec import StageSpec
 from netkiln.targets.arena import round_up
@@ -68,7 +69,7 @@ def faults(specs: Sequence[StageSpec], schedule: GroupSchedule) -> Iterator[Faul
         if len(specs) > 1:
             yield "method", "'tiled' in a group of several stages"
         return
-    for spec, tiling in zip(specs, schedule.stages, strict=True):
+    for spec, tiling in zip(as_tiled(specs), schedule.stages, strict=True):
         yield from _tiling_faults(spec, tiling)
     if len(specs) > 1:
         yield from _chain_faults(specs, schedule)

@@ -40,6 +40,7 @@ def _in_panels(weights: TensorType, panel: int) -> Layout:
 def pack(values: Array, spec: StageSpec, position: int) -> Array:
     """The memory image of a constant operand of a scheduled stage."""
     layout = spec.operands[position].layout
+    values = values.reshape(values.shape if layout.panel else spec.operands[position].type.shape)
     if not layout.panel:
         image = np.zeros(layout.span, values.dtype)
         as_strided(image, values.shape, [stride * values.itemsize for stride in layout.strides])[...] = values

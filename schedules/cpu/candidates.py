@@ -14,6 +14,7 @@ from netkiln.schedules.cpu.cost import FLOAT, Machine, Product, product_of, stag
 from netkiln.schedules.cpu.folds import SHORT_FOLD
 from netkiln.schedules.cpu.loops import ceil_div
 from netkiln.schedules.families import WEIGHTS
+from netkiln.schedules.flattening import as_tiled
 from netkiln.schedules.layout import vector_width
 from netkiln.schedules.legality import allows_prefetch, allows_winograd, winograd_sizes
 from netkiln.schedules.records import Tiling, Winograd
@@ -29,6 +30,7 @@ _LEAST_WINOGRAD_DEPTH = 48
 @lru_cache(maxsize=1024)
 def ranked_tilings(spec: StageSpec, machine: Machine) -> list[tuple[float, Tiling]]:
     """Tilings with their cycles, for a stage that is a kernel by itself."""
+    (spec,) = as_tiled([spec])
     if spec.channel_axis is None:
         tilings = [generic_tiling(spec, machine.cpu)]
     else:
