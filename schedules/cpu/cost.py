@@ -20,7 +20,7 @@ _TILE_OVERHEAD = 14
 _LOOP_OVERHEAD = 2
 _KERNEL_OVERHEAD = 300
 #: The share of a fetch that stays exposed when prefetched, and the share that the hardware alone hides.
-_PREFETCH_FRICTION, _UNAIDED_OVERLAP = 0.15, 0.4
+_PREFETCH_FRICTION, _UNAIDED_OVERLAP = 0.3, 0.4
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,7 @@ class Product:
         loads += tiling.prefetch * tiling.vectors / 2
         fetch = tiling.width * FLOAT * machine.reread(weights_reread)
         step = _overlapped(sums / cpu.multiply_adds, loads / cpu.loads, fetch, cpu.multiply_add_latency)
+        step += fetch * tiling.prefetch / 8  # prefetched lines take their turn at the L2 cache too
         tile = self.depth * (step + _LOOP_OVERHEAD / self.run) + sums * self.finish + _TILE_OVERHEAD
         return self.passes(tiling) * self.panels(tiling) * tile
 
@@ -107,7 +108,7 @@ def stage_cycles(spec: StageSpec, tiling: Tiling, machine: Machine, residence: R
     elif spec.channel_axis is None:
         compute = spec.operations / tiling.lanes
     elif spec.is_channelwise:
-        compute = _channelwise_cycles(spec, tiling, machine)
+        compute = _channelwise_cycles(spec, tiling, machine, residence)
     else:
         compute = _product_cycles(spec, tiling, machine, residence)
     launch = 0 if residence.reads_chain else _KERNEL_OVERHEAD
@@ -159,14 +160,17 @@ def _overflow(size: float, working_bytes: float, machine: Machine) -> float:
     return size * max(machine.reread(working_bytes) - 1 / machine.cpu.l2_bytes_per_cycle, 0)
 
 
-def _channelwise_cycles(spec: StageSpec, tiling: Tiling, machine: Machine) -> float:
+def _channelwise_cycles(spec: StageSpec, tiling: Tiling, machine: Machine, residence: Residence) -> float:
     cpu, product, across = machine.cpu, product_of(spec), spec.window[-1]
     tap_rows = math.prod(span.taps for span in spec.window[:-1])
     sums = tiling.columns * tiling.rows * tiling.vectors
     distinct = min((tiling.columns - 1) * across.stride + across.reach, tiling.columns * across.taps) * tiling.rows
     loads = tiling.vectors * (distinct + across.taps * isinstance(spec.anchor, Conv))
     latency = across.taps * cpu.multiply_add_latency / 2
-    step = _overlapped(sums * across.taps / cpu.multiply_adds, loads / cpu.loads, latency)
+    # Each input row is read again for the next output row, after a row of the channels that are walked together.
+    together = tiling.width if tiling.outer == "channels" and not residence.slides else product.channels / residence.blocks
+    fetch = loads * tiling.lanes * FLOAT * machine.reread(tap_rows * product.columns * across.stride * together * FLOAT)
+    step = _overlapped(sums * across.taps / cpu.multiply_adds, loads / cpu.loads, latency, fetch * 1.5)
     tile = tap_rows * (step + _LOOP_OVERHEAD) + sums * product.finish + _TILE_OVERHEAD / 2
     images = spec.output.type.size // (product.channels * product.columns * product.rows)
     return images * product.passes(tiling) * product.panels(tiling) * tile
