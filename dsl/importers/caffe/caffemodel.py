@@ -11,13 +11,14 @@ from netkiln.dsl.importers.common import blamed, check_file
 from netkiln.dsl.types import Array
 from netkiln.errors import ModelFileError
 
-#: Each message's fields, as name, number and type. Protobuf can read any field as a repeated one.
+#: Each message's fields, as name, number and type. Protobuf can read any field as a repeated one, and packed
+#: numbers as bytes, which spares making a Python float of each weight.
 _MESSAGES = {
     "Net": [("layer", 100, "Layer"), ("layers", 2, "V1Layer")],
     "Layer": [("name", 1, "bytes"), ("blobs", 7, "Blob")],
     "V1Layer": [("name", 4, "bytes"), ("blobs", 6, "Blob")],
     "Blob": [
-        *[("data", 5, "float"), ("double_data", 8, "double"), ("shape", 7, "Shape")],
+        *[("data", 5, "bytes"), ("double_data", 8, "bytes"), ("shape", 7, "Shape")],
         *[("num", 1, "int32"), ("channels", 2, "int32"), ("height", 3, "int32"), ("width", 4, "int32")],
     ],
     "Shape": [("dim", 1, "int64")],
@@ -55,4 +56,5 @@ def read_caffemodel(path: Path) -> dict[str, list[Array]]:
 
 def _array(blob: Any) -> Array:
     shape = blob.shape[0].dim if blob.shape else [*blob.num, *blob.channels, *blob.height, *blob.width]
-    return np.array(blob.data or blob.double_data, np.float32).reshape(list(shape))
+    values = np.frombuffer(b"".join(blob.data or blob.double_data), "<f4" if blob.data else "<f8")
+    return values.astype(np.float32, copy=False).reshape(list(shape))

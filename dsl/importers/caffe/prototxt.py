@@ -1,5 +1,6 @@
 """The .prototxt file: protobuf text, read with no schema so that a fork's fields can be named and refused."""
 
+import re
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,6 +13,12 @@ Message: TypeAlias = dict[str, list[Any]]
 
 _BRACKETS = {"{": "}", "<": ">"}
 _MOST_NESTING = 20
+#: What the fields that give a network its structure must hold.
+_KINDS = {
+    r"layers?|include|exclude|shape|input_shape|\w+_param": (dict, "a message"),
+    r"name|bottom|top|input": (str, "a string"),
+    r"dim|input_dim": (int, "an integer"),
+}
 
 
 def read_prototxt(path: Path) -> Message:
@@ -19,15 +26,16 @@ def read_prototxt(path: Path) -> Message:
         tokens = text_format.Tokenizer(path.read_text("utf-8-sig", errors="replace").split("\n"))
         return _message(tokens, "", 0)
     except text_format.ParseError as error:
-        raise ModelFileError(f"{path} is truncated, or is not protobuf text: {str(error)[:200]}") from error
+        raise ModelFileError(f"{path} is truncated, or is not a Caffe text: {str(error)[:200]}") from error
 
 
 def _message(tokens: text_format.Tokenizer, end: str, depth: int) -> Message:
     if depth > _MOST_NESTING:
-        raise tokens.ParseError("messages are nested too deeply")
+        raise text_format.ParseError("messages are nested too deeply")
     message: Message = {}
     while not tokens.TryConsume(end):
-        values = message.setdefault(tokens.ConsumeIdentifier(), [])
+        field = tokens.ConsumeIdentifier()
+        values = []
         tokens.TryConsume(":")
         if tokens.TryConsume("["):
             while not tokens.TryConsume("]"):
@@ -35,6 +43,10 @@ def _message(tokens: text_format.Tokenizer, end: str, depth: int) -> Message:
                 tokens.TryConsume(",")
         else:
             values.append(_value(tokens, depth))
+        for pattern, (kind, description) in _KINDS.items():
+            if re.fullmatch(pattern, field) and not all(isinstance(value, kind) for value in values):
+                raise text_format.ParseError(f"{field} must be {description}, not {values}")
+        message.setdefault(field, []).extend(values)
         _ = tokens.TryConsume(",") or tokens.TryConsume(";")
     return message
 

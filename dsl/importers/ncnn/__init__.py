@@ -6,6 +6,7 @@ from dataclasses import replace
 from netkiln.dsl.importers import common
 from netkiln.dsl.importers.common import Graph, Node, Port, Request, blamed, require
 from netkiln.dsl.importers.ncnn import arithmetic, detection, linear, normalization, shapes, windows  # noqa: F401
+from netkiln.dsl.importers.ncnn.expressions import letters
 from netkiln.dsl.importers.ncnn.param import Record, read_param
 from netkiln.dsl.importers.ncnn.table import OPERATORS as OPERATORS
 from netkiln.dsl.importers.ncnn.weights import Stored, WeightFile
@@ -33,10 +34,10 @@ def read(request: Request) -> Network:
 
 
 def _port(record: Record) -> Port:
-    extents = [record.parameters.get(key, 0) for key in (2, 11, 1, 0)]  # c, d, h, w
-    shape = [extent for extent in extents if isinstance(extent, int) and extent > 0]
-    is_whole = shape and shape == ([extents[0], *extents[2:]] if len(shape) == 3 else extents[-len(shape) :])
-    return Port(shape if is_whole and min(extents) >= 0 else None)  # type: ignore[type-var, operator]
+    """The size is only a hint to ncnn, and is often absent, or partly so."""
+    given = {letter: record.parameters.get(key, 0) for letter, key in zip("cdhw", (2, 11, 1, 0), strict=True)}
+    shape = {letter: extent for letter, extent in given.items() if isinstance(extent, int) and extent}
+    return Port(list(shape.values()) if shape and "".join(shape) == letters(len(shape)) else None)
 
 
 def _layer(record: Record, request: Request) -> tuple[Node, dict[str, Stored]]:
@@ -66,7 +67,7 @@ def _weights(
 
     path = common.beside(request.path, ".bin")
     file = WeightFile(path)
-    constants = {}
+    constants: dict[str, Array] = {}
     for node, arrays in layers[: unknown[0]] if is_cut else layers:
         with blamed(f"{path}: {node.operator} {node.name!r}"):
             constants |= {name: file.read(stored) for name, stored in arrays.items()}

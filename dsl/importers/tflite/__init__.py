@@ -13,5 +13,7 @@ def read(request: Request) -> Network:
     for node in common.needed_nodes(file.graph, request):
         for name in (*node.inputs, *node.outputs):
             require(name not in file.quantised, f"{request.path}: tensor {name!r} holds scaled integers: {QUANTISED}")
+            kind = file.unsupported.get(name)
+            require(not kind, f"{request.path}: tensor {name!r} has the element type {kind}, which is not supported")
     graph = detection.with_one_output(file.graph, request)
     return common.name_sources(common.translate(graph, OPERATORS, request), graph)

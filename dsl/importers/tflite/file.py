@@ -3,7 +3,7 @@
 import re
 import struct
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ _REDUNDANT = (
     *("pot_scale_int16", "asymmetric_quantize_inputs", "quantized_bias_type"),
     *("in_data_type", "out_data_type", "depth_multiplier", "values_count", "num"),
 )
+_TYPES = {str(dtype): dtype for dtype in HALIDE_TYPES}
 
 
 @cache
@@ -32,8 +33,11 @@ def _names(enum: type) -> dict[int, str]:
 
 
 def element_type(code: int) -> DType:
-    name = _names(tflite.TensorType).get(code, str(code)).lower()
-    return choose("element type", name, {str(dtype): dtype for dtype in HALIDE_TYPES})
+    return choose("element type", _type_name(code), _TYPES)
+
+
+def _type_name(code: int) -> str:
+    return _names(tflite.TensorType).get(code, str(code)).lower()
 
 
 class ModelFile:
@@ -42,13 +46,15 @@ class ModelFile:
     graph: Graph
     #: The names of the tensors that hold quantised numbers.
     quantised: set[str]
+    #: The element type of each tensor that netkiln has no type for.
+    unsupported: dict[str, str]
 
     def __init__(self, path: Path) -> None:
         self._bytes = path.read_bytes()
         require(self._bytes[4:8] == b"TFL3", f"{path} is not a TFLite model, which has TFL3 from its fifth byte")
         try:
             self._parse()
-        except (struct.error, ValueError, TypeError, LookupError, AttributeError) as error:
+        except (struct.error, ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
             raise ModelFileError(f"{path} is truncated or damaged: {error}") from error
 
     def _parse(self) -> None:
@@ -58,12 +64,16 @@ class ModelFile:
         self._names = _unique([(tensor.Name() or b"").decode(errors="replace") for tensor in self._tensors])
         named = dict(zip(self._names, self._tensors, strict=True))
         self.quantised = {name for name, tensor in named.items() if _is_quantised(tensor)}
-        stored = {name: (tensor, data) for name, tensor in named.items() if (data := self._data(tensor)) is not None}
+        # A tensor of an unsupported type may lie past a cut, so it is only left out here.
+        self.unsupported = {
+            name: _type_name(t.Type()) for name, t in named.items() if _type_name(t.Type()) not in _TYPES
+        }
+        stored = {name: self._data(tensor) for name, tensor in named.items() if name not in self.unsupported}
         self.graph = Graph(
             inputs={name: _port(named[name]) for name in self._named(subgraph, "Inputs")},
             nodes=[self._node(operator) for operator in _vector(subgraph, "Operators")],
             outputs=self._named(subgraph, "Outputs"),
-            constants=_Constants(stored),
+            constants={name: _decoded(named[name], data) for name, data in stored.items() if data is not None},
         )
 
     def _named(self, table: Any, field: str) -> list[str]:
@@ -95,22 +105,9 @@ class ModelFile:
         return Node(kind, outputs[0] if outputs else kind, self._named(operator, "Inputs"), outputs, attributes)
 
 
-class _Constants(Mapping[str, Array]):
-    """Decodes a tensor only when it is read, so that one of an unsupported type may lie past a cut."""
-
-    def __init__(self, stored: Mapping[str, tuple[Any, Array]]) -> None:
-        self._stored = stored
-
-    def __getitem__(self, name: str) -> Array:
-        tensor, data = self._stored[name]
-        values, shape = data.view(element_type(tensor.Type())), _vector(tensor, "Shape")
-        return densified(values, shape, tensor.Sparsity()) if tensor.Sparsity() else values.reshape(shape)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._stored)
-
-    def __len__(self) -> int:
-        return len(self._stored)
+def _decoded(tensor: Any, data: Array) -> Array:
+    values, shape = data.view(element_type(tensor.Type())), _vector(tensor, "Shape")
+    return densified(values, shape, tensor.Sparsity()) if tensor.Sparsity() else values.reshape(shape)
 
 
 def _vector(table: Any, field: str) -> list[Any]:
@@ -132,7 +129,7 @@ def _port(tensor: Any) -> Port:
     shape = _vector(tensor, "Shape")
     # An open extent is stored as 1. That suits the batch, but no other axis.
     extents = shape[:1] + (_vector(tensor, "ShapeSignature") or shape)[1:]
-    return Port([extent if extent > 0 else None for extent in extents], element_type(tensor.Type()))
+    return Port([extent if extent > 0 else None for extent in extents], _type_name(tensor.Type()))
 
 
 def _builtin_options(operator: Any) -> dict[str, Any]:

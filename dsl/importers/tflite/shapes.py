@@ -166,7 +166,7 @@ def batch_to_space_nd(x: Tensor, block: Array, crops: Array) -> Tensor:
     cells, rest = x.shape[1 : 1 + block.size], x.shape[1 + block.size :]
     blocks = nk.reshape(x, (*block.tolist(), -1, *cells, *rest))
     order = np.argsort(_blocks_first(block.size, blocks.rank)).tolist()
-    whole = nk.reshape(nk.transpose(blocks, order), (-1, *(cells * block).tolist(), *rest))
+    whole = nk.reshape(nk.transpose(blocks, order), (-1, *np.multiply(cells, block).tolist(), *rest))
     return whole[:, *(slice(before, -after or None) for before, after in crops.tolist())]
 
 

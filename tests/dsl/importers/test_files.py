@@ -209,6 +209,7 @@ def test_bad_ncnn_layers_are_refused(tmp_path, line, message):
         ('type: "Pooling" pooling_param { pool: STOCHASTIC kernel_size: 2 }', "'STOCHASTIC' is not supported"),
         ('type: "Pooling" top: "mask" pooling_param { kernel_size: 2 }', "only 1 of its outputs"),
         ('type: "Softmax" softmax_param { axis: "last" }', "Softmax 'a'"),
+        ('type: "Reshape" reshape_param { shape: 3 }', "shape must be a message"),
     ],
 )
 def test_bad_caffe_layers_are_refused(tmp_path, fields, message):
@@ -277,6 +278,15 @@ def test_caffe_in_place_layers_and_phases(tmp_path):
     assert list(nk.read(path).outputs) == ["conv"]
     assert_matches(result(path), np.maximum(CONVOLVED, 0))
     assert_matches(result(path, outputs=["conv:conv"]), CONVOLVED)
+
+
+def test_an_unsupported_tflite_type_may_lie_past_a_cut(tmp_path):
+    file, conv = tflite_start()
+    file.apply("CAST", [conv], dtypes=["complex64"])
+    path = file.write(tmp_path / "model.tflite")
+    assert_matches(result(path, outputs=["conv"]), CONVOLVED)
+    with pytest.raises(nk.ModelFileError, match="element type complex64"):
+        nk.read(path)
 
 
 def test_tflite_tensors_without_names(tmp_path):

@@ -227,3 +227,15 @@ def test_detection_post_process(tmp_path, use_regular_nms, backgrounds):
 def test_every_operator_has_a_case():
     tested = {parameters.id for parameters in CASES}
     assert OPERATORS.keys() - tested == {"Convolution2DTransposeBias", "DENSIFY", "TFLite_Detection_PostProcess"}
+
+
+def test_shape_arithmetic_folds_away(tmp_path):
+    file = TfliteFile()
+    image = file.input(IMAGE.array)
+    shape = file.apply("SHAPE", [image], "Shape", outType=2, **INT32)
+    bounds = [file.constant([value]) for value in (1, 2, 1)]
+    rows = file.apply("STRIDED_SLICE", [shape, *bounds], "StridedSlice", shrinkAxisMask=1, **INT32)
+    twice = file.apply("MUL", [rows, file.constant(2)], "Mul", **INT32)
+    file.apply("RESHAPE", [image, file.apply("PACK", [twice, file.constant(-1)], "Pack", valuesCount=2, **INT32)])
+    check(file, tmp_path)
+    assert len(nk.read(tmp_path / "model.tflite").layers()) == 1
