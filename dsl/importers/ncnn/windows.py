@@ -224,6 +224,7 @@ def interp(
     extents, scales = np.array(image.shape[-count:], np.float32), np.array([scale_h, scale_w][-count:], np.float32)
     is_sized = all((height, width)[-count:])
     sizes = [height, width][-count:] if is_sized else (extents * scales).astype(int).tolist()
+    require(min(sizes) > 0, f"it would resize {x.shape[1:]} to {sizes}")
     if x.rank == 2:
         return nk.broadcast_to(image, (*x.shape, *sizes))
     if tuple(sizes) == x.shape[2:]:
