@@ -82,7 +82,7 @@ class _Stretch:
         # Rounding must not break an exact tie: sizes divide last, and a scale divides in its own precision.
         if self.scale is None:
             return positions * self.extent / self.size
-        return (positions.astype(FLOAT32) / np.float32(self.scale)).astype(np.float64)
+        return np.asarray(positions.astype(FLOAT32) / np.float32(self.scale), np.float64)
 
     def centred(self, at: Array) -> Array:
         """Half-pixel positions, with what a rounded-down size leaves over shared between both ends."""

@@ -133,7 +133,7 @@ def _gated(x: Tensor, factor: Tensor, coefficient: float) -> Tensor | None:
         return None
     if inner.degree() != 1 or not 0 < ceiling < math.inf or not _equals(outer, (0, 1 / ceiling)):
         return None
-    offset, slope = inner.coef / ceiling
+    offset, slope = (inner / ceiling).coef
     return activations.hard_swish(x, slope, offset)
 
 

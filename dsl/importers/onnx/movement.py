@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -24,7 +25,7 @@ def _outline(x: Value) -> Array:
 
 
 def _sliced(x: Value, slices: dict[int, slice]) -> Value:
-    key = (*(slices.get(axis, slice(None)) for axis in range(len(x.shape))), ...)
+    key: tuple[Any, ...] = (*(slices.get(axis, slice(None)) for axis in range(len(x.shape))), ...)
     outline = _outline(x)[key]
     return x[key] if outline.size else outline
 

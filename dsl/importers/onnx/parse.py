@@ -70,7 +70,7 @@ class _Parser:
 
     def graph(self, proto: onnx.GraphProto, outer: Mapping[str, str], prefix: str) -> Graph:
         """A subgraph's own names get `prefix`, as they are unique only within it. `outer` has the names around it."""
-        own = [tensor.name for tensor in (*proto.input, *proto.initializer)]
+        own = [port.name for port in proto.input] + [tensor.name for tensor in proto.initializer]
         own += [name for node in proto.node for name in node.output if name]
         names = {**outer, **{name: prefix + name for name in own}}
         for tensor in proto.initializer:
@@ -92,7 +92,7 @@ class _Parser:
         with blamed(f"{operator} {proto.name or label!r}"):
             for attribute in proto.attribute:
                 if attribute.name in declared:
-                    wanted = declared[attribute.name].type
+                    wanted: Any = declared[attribute.name].type
                     require(int(wanted) == attribute.type, f"its {attribute.name} must be of type {wanted.name}")
                 if attribute.type == AttributeProto.GRAPH:
                     attributes[attribute.name] = inner = self.graph(attribute.g, names, f"{label}/{attribute.name}/")

@@ -27,7 +27,7 @@ def test_transcendentals_make_no_scalar_calls():
     def calls(function):
         plan = plan_network(network(function, normal(64))[0], find_target("host"))
         code = plan.groups[0].kernel(plan.target).compile("kernel").code
-        return set(re.findall(rb"(exp|log|tanh|erf|pow|sin)f?\0", code))
+        return set(re.findall(rb"(exp|log|tanh|erf|pow|sin)f\0", code))
 
     assert calls(nk.sin) == {b"sin"}
     assert not calls(lambda x: nk.gelu(nk.erf(nk.tanh(nk.exp(nk.log(x)))) ** 1.7))

@@ -57,7 +57,10 @@ def matches_onnxruntime(path, inputs):
     outputs = run(nk.read(path, {name: array.shape for name, array in inputs.items()}), inputs)
     for (name, actual), wanted in zip(outputs.items(), expected, strict=True):
         assert actual.dtype == wanted.dtype, name
-        assert_matches(actual, wanted, name)
+        if wanted.dtype == np.float16:  # engines round to it after different layers
+            np.testing.assert_allclose(actual, wanted, rtol=0, atol=4 * np.spacing(abs(wanted).max()), err_msg=name)
+        else:
+            assert_matches(actual, wanted, name)
     return outputs
 
 

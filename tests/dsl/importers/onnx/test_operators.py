@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from support import normal, run
+import reference
+from support import assert_matches, normal, run
 
 import netkiln as nk
 
@@ -182,3 +183,42 @@ def test_einsum_running_totals_and_slice_assignment(graph):
     graph.node("ScatterND", a, [[1, -1], [0, 1]], graph.input(normal(2, 5, 9, seed=1)))
     graph.node("ScatterND", normal(4, 5), [[2]], normal(1, 5))
     graph.check()
+
+
+def test_casts_round_even_when_fused(graph):
+    x = graph.input(normal(3, 37) * 100)
+    lost = [graph.node("Sub", x, graph.node("Cast", graph.node("Cast", x, to=to), to=1)) for to in (10, 6, 9)]
+    graph.check(outputs=lost)
+
+
+def test_powers_of_negative_numbers_and_zero(graph):
+    x = graph.input(np.arange(-9, 10, dtype="float32") / 4)
+    graph.node("Pow", x, 5.0)
+    graph.node("Pow", x, 0.0)
+    graph.node("Pow", x, graph.input(np.arange(19) % 4))
+    graph.node("Pow", graph.node("Abs", x), 0.3)
+    graph.check()
+
+
+def test_statistics_of_a_large_and_mostly_flat_map(graph):
+    image = np.full((1, 3, 768, 768), 0.7, "float32")
+    image[..., :200, :200] = normal(3, 200, 200)
+    x = graph.node("Conv", graph.input(image), normal(8, 3, 1, 1), normal(8))
+    results = [graph.node("InstanceNormalization", x, *normal(2, 8)), graph.node("GlobalAveragePool", x)]
+    normalized, mean = run(nk.read(graph.save(outputs=results)), graph.inputs).values()
+    exact = reference.conv(image, normal(8, 3, 1, 1), normal(8))
+    centre, (scale, bias) = exact.mean((2, 3), keepdims=True), normal(2, 8)[..., None, None]
+    assert_matches(mean, centre)
+    assert_matches(normalized, (exact - centre) / np.sqrt(exact.var((2, 3), keepdims=True) + 1e-5) * scale + bias)
+
+
+def test_a_float16_network(graph):
+    def half(*shape):
+        return normal(*shape).astype("float16") / 4
+
+    x = graph.node("Conv", graph.input(half(2, 3, 13, 17)), half(20, 3, 3, 3), half(20), pads=[1] * 4)
+    x = graph.node("HardSwish", graph.node("BatchNormalization", x, *abs(half(4, 20)) + np.float16(0.5)))
+    x = graph.node("MaxPool", graph.node("Conv", x, half(20, 1, 3, 3), group=20), kernel_shape=[2, 2])
+    x = graph.node("Resize", graph.node("ConvTranspose", x, half(20, 9, 2, 2), strides=[2, 2]), "", [1, 1, 2, 2.0])
+    y = graph.node("Gemm", graph.node("Flatten", graph.node("GlobalAveragePool", x)), half(9, 11), half(11))
+    graph.check(outputs=[x, y, graph.node("Softmax", y)])
