@@ -23,4 +23,4 @@ def test_every_case_is_read_or_refused():
             return False
 
     assert len(conformance.CASES) == 1882
-    assert sum(map(is_read, conformance.CASES)) >= 1150
+    assert sum(map(is_read, conformance.CASES)) >= 1200

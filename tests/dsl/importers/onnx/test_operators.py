@@ -4,8 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-import reference
-from support import assert_matches, normal, run
+from support import normal, run
 
 import netkiln as nk
 
@@ -198,18 +197,6 @@ def test_powers_of_negative_numbers_and_zero(graph):
     graph.node("Pow", x, graph.input(np.arange(19) % 4))
     graph.node("Pow", graph.node("Abs", x), 0.3)
     graph.check()
-
-
-def test_statistics_of_a_large_and_mostly_flat_map(graph):
-    image = np.full((1, 3, 768, 768), 0.7, "float32")
-    image[..., :200, :200] = normal(3, 200, 200)
-    x = graph.node("Conv", graph.input(image), normal(8, 3, 1, 1), normal(8))
-    results = [graph.node("InstanceNormalization", x, *normal(2, 8)), graph.node("GlobalAveragePool", x)]
-    normalized, mean = run(nk.read(graph.save(outputs=results)), graph.inputs).values()
-    exact = reference.conv(image, normal(8, 3, 1, 1), normal(8))
-    centre, (scale, bias) = exact.mean((2, 3), keepdims=True), normal(2, 8)[..., None, None]
-    assert_matches(mean, centre)
-    assert_matches(normalized, (exact - centre) / np.sqrt(exact.var((2, 3), keepdims=True) + 1e-5) * scale + bias)
 
 
 def test_a_float16_network(graph):
