@@ -1,10 +1,12 @@
 """`nk.verify`: compares a build with the model format's own engine, and places any fault."""
 
 import os
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 
 from netkiln import engines
 from netkiln.agreement import PEER_TOLERANCE, TOLERANCE, distances, selections, selects_boxes
@@ -126,7 +128,9 @@ class _Reference:
 
 
 def _results(engine: type[Engine], job: Job, is_traced: bool) -> Tensors:
-    return engine.trace(job) if is_traced else dict(zip(job.outputs, engine(job).run(), strict=True))
+    with tempfile.TemporaryDirectory() as folder:
+        job = engine.prepared(job, Path(folder))
+        return engine.trace(job) if is_traced else dict(zip(job.outputs, engine(job).run(), strict=True))
 
 
 def _viewed(tensor: Tensor) -> Tensor:

@@ -110,7 +110,7 @@ def _print_entrants(result: "Benchmark") -> None:
     for entrant in result.entrants:
         if entrant.status != "ok":
             print(f"{entrant.name} is not counted: {entrant.note}")
-    print(f"Outputs were checked against those of {result.reference}.")
+    print(result.check)
     if roofline := result.roofline:
         print(
             f"Roofline: {units.count(roofline.operations_per_second, 'FLOP/s')}, and "

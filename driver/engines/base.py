@@ -44,6 +44,11 @@ class Engine(ABC):
         return import_module(cls.module)
 
     @classmethod
+    def prepared(cls, job: Job, folder: Path) -> Job:
+        """The job after whatever a user would do once, before shipping. It may leave a new file in `folder`."""
+        return job
+
+    @classmethod
     def trace(cls, job: Job) -> dict[str, Array]:
         """Runs once, and returns whichever of the job's outputs it has a tensor for, inner ones included."""
         raise NotImplementedError

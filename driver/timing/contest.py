@@ -158,6 +158,7 @@ class _Contest:
         return Benchmark(name, cpu_name(), self.threads, operations, self.reference, self.entrants, roofline)
 
     def _start(self, index: int, engine: type[Engine], job: Job) -> dict[str, Array]:
+        job = engine.prepared(job, self._scratch())
         child = self.children[index] = self.resources.enter_context(start(engine, job))
         entrant = self.entrants[index]
         outputs, entrant.first_result, entrant.peak_bytes = child.call(Stopwatch.first_result)

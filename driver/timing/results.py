@@ -79,6 +79,15 @@ class Benchmark:
         return {entrant.name: entrant for entrant in self.entrants}[name]
 
     @property
+    def check(self) -> str:
+        """What the outputs were checked against, as a sentence."""
+        ours = [entrant.name for entrant in self.entrants if not entrant.is_peer]
+        if self.reference not in ours:
+            return f"Outputs were checked against those of {self.reference}."
+        alone = "No other engine ran this model, so its outputs "
+        return alone + (f"were checked only against {self.reference}'s." if len(ours) > 1 else "are unchecked.")
+
+    @property
     def fastest_peer(self) -> Entrant | None:
         timed = [entrant for entrant in self.entrants if entrant.is_peer and entrant.median]
         return min(timed, key=lambda entrant: entrant.median or 0, default=None)

@@ -1,8 +1,11 @@
 from functools import wraps
 from importlib import import_module
 
+import numpy as np
 import pytest
-from support import models
+from flatbuffers import flexbuffers
+from model_files import TfliteFile
+from support import models, normal
 
 import netkiln as nk
 from netkiln.dsl.importers.onnx import OPERATORS
@@ -15,8 +18,8 @@ def test_a_right_model_passes_with_what_is_behind_its_softmax_compared_too(comma
     assert [line.split()[0] for line in printed.splitlines() if line.endswith(" ok")] == ["scores", "pooled"]
 
 
-def test_a_graph_can_be_cut(classifier):
-    result = nk.verify(classifier, outputs=["conv2"])
+def test_a_graph_can_be_cut_and_given_another_size(classifier):
+    result = nk.verify(classifier, outputs=["conv2"], shapes={"image": (2, 3, 5, 7)})
     assert result and list(result.distances) == ["conv2"]
 
 
@@ -76,3 +79,13 @@ def test_a_fault_is_placed_in_other_formats_too(file, shapes, kind, cut, first, 
     monkeypatch.setitem(table, "Concat", wraps(translation)(lambda *parts, **at: translation(*parts[::-1], **at)))
     result = nk.verify(models() / file, shapes=shapes, outputs=[cut])
     assert (result.fault.name, result.fault.layers) == (first, ["concat"])
+
+
+def test_tflites_four_detection_outputs_are_compared_as_one_table(tmp_path):
+    options = {"num_classes": 2, "max_detections": 8, "max_classes_per_detection": 1, "nms_iou_threshold": 0.3}
+    options |= {"nms_score_threshold": 0.5, "y_scale": 10.0, "x_scale": 8.0, "h_scale": 5.0, "w_scale": 4.0}
+    file, anchors = TfliteFile(), np.abs(normal(12, 4)) + np.float32(0.1)
+    operands = [file.input(normal(1, 12, 4)), file.input(np.tanh(normal(1, 12, 3))), file.constant(anchors)]
+    file.apply("TFLite_Detection_PostProcess", operands, flexbuffers.Dumps(options), dtypes=["float32"] * 4)
+    result = nk.verify(file.write(tmp_path / "detector.tflite"), inputs=file.inputs)
+    assert result and len(result.distances) == 1
