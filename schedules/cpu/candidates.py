@@ -83,7 +83,7 @@ def _winograd_tilings(spec: StageSpec, machine: Machine) -> Iterator[Tiling]:
             continue
         grid_rows, grid_columns = ceil_div(rows, height), ceil_div(columns, width)
         acrosses = {ceil_div(grid_columns, ceil_div(grid_columns, size)) for size in (7, 14, 28, 56)}
-        downs = {ceil_div(grid_rows, ceil_div(grid_rows, size)) for size in (1, 2, 4, 8, 16)}
+        downs = {ceil_div(grid_rows, 2)} | {ceil_div(grid_rows, ceil_div(grid_rows, size)) for size in (1, 2, 4, 8, 16)}
         for down, across in product(sorted(downs), sorted(acrosses)):
             block = winograd_product(spec, height, width, down, across)
             for tiling in _best_register_tiles(block, lanes, machine):

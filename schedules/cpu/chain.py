@@ -33,7 +33,7 @@ def schedule_chain(stages: Sequence[StageFuncs], schedule: GroupSchedule, thread
     if len(stages) > 1:
         _slide(stages, schedule, threads)
     elif tiling.winograd:
-        schedule_winograd(last, tiling, schedule.parallel, cpu.lanes())
+        schedule_winograd(last, tiling, threads if schedule.parallel else None, cpu.lanes())
     else:
         is_fold = isinstance(last.spec.anchor, AlongAxes)
         loops = schedule_folds(last, tiling) if is_fold else schedule_tiles(last, tiling, last.extents)
@@ -42,6 +42,11 @@ def schedule_chain(stages: Sequence[StageFuncs], schedule: GroupSchedule, thread
             prefetch_weights(last.steps[0], last, tiling.width, last.result, passes)
         if schedule.parallel:
             in_parallel(last.result, loops)
+
+
+def is_weight_heavy(specs: Sequence[StageSpec]) -> bool:
+    weights = sum(operand.type.nbytes for spec in specs for operand in spec.operands if operand.is_constant)
+    return weights > 2 * specs[-1].output.type.nbytes
 
 
 def overlaps(spec: StageSpec) -> bool:
@@ -67,10 +72,17 @@ def _slide(stages: Sequence[StageFuncs], schedule: GroupSchedule, threads: hl.Pa
     blocks = ceil_div(channels, extents[1])
     func.split(c, block, c, extents[1], GUARD).split(y, band, y, extents[2], GUARD)
     bands = ceil_div(height, extents[2])
-    # Each strip recomputes the rows above it, so there are no more strips than threads.
-    is_striped = schedule.parallel and blocks * images == 1 and bands > 1
+    # Each strip recomputes the rows above it, so there are no more strips than threads. Where weights outweigh the
+    # image, threads take blocks of channels instead; elsewhere strips keep each row on one core from layer to layer.
+    is_striped = (
+        schedule.parallel
+        and images == 1
+        and bands > 1
+        and (blocks == 1 or not is_weight_heavy([stage.spec for stage in stages]))
+    )
     func.split(band, strip, band, (bands - 1) // hl.max(threads, 1) + 1 if is_striped else bands, GUARD)
-    schedule_tiles(stages[-1], schedule.stages[-1], extents, [band, strip, block, n])
+    outer = [band, block, strip, n] if is_striped else [band, strip, block, n]
+    schedule_tiles(stages[-1], schedule.stages[-1], extents, outer)
     if is_striped:
         func.parallel(strip)
     elif schedule.parallel:
@@ -86,7 +98,7 @@ def _slide(stages: Sequence[StageFuncs], schedule: GroupSchedule, threads: hl.Pa
         if bands == 1:
             producer.bound(y, 0, full_height)
         elif overlaps(consumer.spec):
-            producer.store_at(func, strip).fold_storage(y, rows)
+            producer.store_at(func, outer[1]).fold_storage(y, rows)
         else:
             producer.bound_storage(y, rows)
         schedule_tiles(stage, tiling, (1, depth, rows, width), [n], ROUND_UP)

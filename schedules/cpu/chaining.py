@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 from netkiln.schedules.cpu.candidates import direct_tilings, generic_tiling
-from netkiln.schedules.cpu.chain import rows_held
-from netkiln.schedules.cpu.cost import Machine, Residence, stage_cycles
+from netkiln.schedules.cpu.chain import is_weight_heavy, rows_held
+from netkiln.schedules.cpu.cost import THREADED_WEIGHT, Machine, Residence, stage_cycles
 from netkiln.schedules.legality import faults
 from netkiln.schedules.records import GroupSchedule, Tiling
 from netkiln.schedules.spec import StageSpec
@@ -59,4 +59,6 @@ def _tiled(specs: Sequence[StageSpec], form: GroupSchedule, machine: Machine) ->
         cycles, tiling = min(costed, key=lambda pair: pair[0])
         total += cycles
         tilings.append(tiling)
+    if form.channels and (not form.band or is_weight_heavy(specs)):  # threads would trade the result between them
+        total += specs[-1].output.type.nbytes / 2 / machine.cpu.memory_bytes_per_cycle * THREADED_WEIGHT
     return total, replace(form, stages=tuple(tilings))

@@ -19,6 +19,8 @@ USABLE = 0.7
 _TILE_OVERHEAD = 14
 _LOOP_OVERHEAD = 2
 _KERNEL_OVERHEAD = 300
+#: How much the time that a second thread would waste counts against the time on one thread.
+THREADED_WEIGHT = 0.3
 #: The share of a fetch that stays exposed when prefetched, and the share that the hardware alone hides.
 _PREFETCH_FRICTION, _UNAIDED_OVERLAP = 0.3, 0.4
 
@@ -168,7 +170,9 @@ def _channelwise_cycles(spec: StageSpec, tiling: Tiling, machine: Machine, resid
     loads = tiling.vectors * (distinct + across.taps * isinstance(spec.anchor, Conv))
     latency = across.taps * cpu.multiply_add_latency / 2
     # Each input row is read again for the next output row, after a row of the channels that are walked together.
-    together = tiling.width if tiling.outer == "channels" and not residence.slides else product.channels / residence.blocks
+    together = (
+        tiling.width if tiling.outer == "channels" and not residence.slides else product.channels / residence.blocks
+    )
     fetch = loads * tiling.lanes * FLOAT * machine.reread(tap_rows * product.columns * across.stride * together * FLOAT)
     step = _overlapped(sums * across.taps / cpu.multiply_adds, loads / cpu.loads, latency, fetch * 1.5)
     tile = tap_rows * (step + _LOOP_OVERHEAD) + sums * product.finish + _TILE_OVERHEAD / 2
@@ -222,4 +226,8 @@ def _winograd_cycles(spec: StageSpec, tiling: Tiling, machine: Machine) -> float
     lower *= 1 + (0.5 if tiles.width > 1 else 0) + cpu.vector_bytes * machine.reread(products) * 1.5
     reread = blocks * panels * _overflow(lifted, resident, machine) / 2
     finish = spec.output.type.size / tiling.lanes * product_of(spec).finish
-    return cold + (blocks - 1) * warm + lift + lower + reread + finish
+    total = cold + (blocks - 1) * warm + lift + lower + reread + finish
+    # One schedule serves any number of threads, so it pays for some of what two would waste.
+    tasks = blocks if tiles.width > 1 else bands
+    wasted = lift * 2 + total * (panels % 2) / panels if tasks == 1 else total * (tasks % 2) / tasks
+    return total + wasted * THREADED_WEIGHT

@@ -7,6 +7,8 @@ for each block of tiles:
         transform the products back, and apply the elementwise layers after it
 """
 
+import math
+
 import halide as hl
 
 from netkiln.dsl.layers.winograd import c, n, plane_x, plane_y, tile_x, tile_y
@@ -17,7 +19,6 @@ from netkiln.schedules.cpu.loops import (
     Loop,
     ceil_div,
     column,
-    in_parallel,
     in_registers,
     in_vectors,
     lane,
@@ -32,10 +33,12 @@ from netkiln.schedules.pipeline import StageFuncs
 from netkiln.schedules.records import Tiling
 from netkiln.targets.arena import round_up
 
-block_x, block_y = hl.Var("block_x"), hl.Var("block_y")
+_ENOUGH_BLOCKS = 16
+
+block_x, block_y, team = map(hl.Var, ("block_x", "block_y", "team"))
 
 
-def schedule_winograd(stage: StageFuncs, tiling: Tiling, parallel: bool, lanes: int) -> None:
+def schedule_winograd(stage: StageFuncs, tiling: Tiling, threads: hl.Expr | None, lanes: int) -> None:
     tiles, func = tiling.winograd, stage.result
     assert tiles
     *_, lifted, sums, products, lowered = stage.steps
@@ -50,19 +53,20 @@ def schedule_winograd(stage: StageFuncs, tiling: Tiling, parallel: bool, lanes: 
     lowered.compute_at(func, vector).bound_extent(c, tiling.lanes).bound_extent(plane_y, tiles.height)
     lowered.bound_extent(tile_x, 1).bound_extent(tile_y, 1).vectorize(c).unroll(plane_x).unroll(plane_y)
 
-    blocks = [
-        Loop(block_x, ceil_div(width, tiles.width * tiles.across)),
-        Loop(block_y, ceil_div(height, tiles.height * tiles.down)),
-        Loop(batch, images),
-    ]
-    panels = Loop(channel, ceil_div(channels, tiling.width))
     # Rows alone are transformed a whole row of blocks at a time, since neighbouring blocks overlap.
-    shared = blocks if tiles.width > 1 else blocks[1:]
-    splits_panels = parallel and shares_panels(shared[0].trips * blocks[1].trips ** (tiles.width > 1) * images)
-    if splits_panels:
-        in_parallel(func, [panels] if tiles.width > 1 else [panels, blocks[0]])
-    elif parallel:
-        in_parallel(func, shared)
+    blocks = [Loop(block_x, ceil_div(width, tiles.width * tiles.across))] if tiles.width > 1 else []
+    blocks += [Loop(block_y, ceil_div(height, tiles.height * tiles.down)), Loop(batch, images)]
+    # With fewer blocks than threads, teams share a block's panels. Each transforms the input for itself, which is
+    # quicker than passing it from core to core.
+    count, panels = math.prod(loop.trips for loop in blocks), ceil_div(channels, tiling.width)
+    teams = 1 if threads is None or count >= _ENOUGH_BLOCKS else hl.clamp((threads - 1) // count + 1, 1, panels)
+    func.split(channel, team, channel, (panels - 1) // teams + 1, GUARD)
+    if tiles.width == 1:
+        func.reorder(block_x, team)
+    if threads is not None:
+        for loop in blocks:
+            func.fuse(team, loop.variable, team)
+        func.parallel(team)
 
     products.compute_at(func, channel).bound_extent(c, tiling.width)
     products.bound_extent(tile_x, tiles.across).bound_extent(tile_y, tiles.down).bound_storage(tile_x, tiles.across | 1)
@@ -77,15 +81,8 @@ def schedule_winograd(stage: StageFuncs, tiling: Tiling, parallel: bool, lanes: 
     if tiling.prefetch:
         prefetch_weights(sums, stage, tiling.width, products, passes)
 
-    lifted.compute_at(func, shared[0].variable).bound_extent(tile_y, tiles.down).never_partition_all()
+    lifted.compute_at(func, team).bound_extent(tile_y, tiles.down).never_partition_all()
     _transform_input(stage, tiling, lanes)
-    if splits_panels:
-        in_parallel(lifted, [Loop(tile_x, tiles.across), Loop(tile_y, tiles.down)][tiles.width == 1 :])
-
-
-def shares_panels(blocks: int) -> bool:
-    """With this few blocks, threads share each one's panels instead of taking blocks of their own."""
-    return blocks < 4
 
 
 def _transform_input(stage: StageFuncs, tiling: Tiling, lanes: int) -> None:
