@@ -21,7 +21,8 @@ def scheduled(spec: StageSpec, tiling: Tiling) -> StageSpec:
         return spec
     weights, nodes = spec.operands[WEIGHTS].type, spec.nodes
     if tiling.winograd:
-        layer = WinogradConv(spec.window, (tiling.winograd.height, tiling.winograd.width))
+        is_narrow = tiling.winograd.width == 1 and spec.shape[3] <= 2 * tiling.columns
+        layer = WinogradConv(spec.window, (tiling.winograd.height, tiling.winograd.width), is_narrow)
         weights = TensorType((*weights.shape[:2], *(len(part.weights) for part in layer.filters)), weights.dtype)
         nodes = (replace(nodes[0], layer=layer), *nodes[1:])
     operands = list(spec.operands)

@@ -25,6 +25,8 @@ class WinogradConv(Layer):
 
     window: Window
     tile: tuple[int, int]
+    #: With one column: whether taps on the padding are left out of the sums, rather than multiplied by zeros.
+    skips_padding: bool = False
 
     @property
     def filters(self) -> tuple[FastFilter, FastFilter]:
@@ -52,17 +54,18 @@ class WinogradConv(Layer):
         place = (c, tile_x, tile_y, plane_x, plane_y, n)
 
         def column_at(x: hl.Expr) -> hl.Expr:
-            patch = [_padded(image, 2, down, tile_y, height, k, [n, c, None, x]) for k in range(rows.reach)]
+            """The rows' transform of one column of the input, which is zero on the padding."""
+            patch = [_padded(image, c, down.position(tile_y * height, k), x) for k in range(rows.reach)]
             return hl.mux(plane_y, _multiply(rows.inputs, patch))
 
         if width == 1:
             lifted[c, tile_x, tile_y, plane_y, n] = column_at(tile_x)
-            (x,) = taps_inside((across,), (*image.shape[:2], image.shape[3]), [tile_x], [domain.y], domain)
+            x = across.position(tile_x, domain.y)
+            if self.skips_padding:
+                (x,) = taps_inside((across,), (*image.shape[:2], image.shape[3]), [tile_x], [domain.y], domain)
             term, steps = lifted[i, x, tile_y, term_y, n], [lifted]
         else:
-            x = across.position(tile_x * width, plane_x)
-            inside = hl.clamp(x, 0, image.shape[3] - 1)
-            along_rows[place] = hl.select((x >= 0) & (x < image.shape[3]), column_at(inside), 0)
+            along_rows[place] = column_at(across.position(tile_x * width, plane_x))
             patch = [along_rows[c, tile_x, tile_y, k, plane_y, n] for k in range(columns.reach)]
             lifted[place] = hl.mux(plane_x, _multiply(columns.inputs, patch))
             term, steps = lifted[i, tile_x, tile_y, term_x, term_y, n], [along_rows, lifted]
@@ -79,12 +82,10 @@ class WinogradConv(Layer):
         return Definition(value + bias[o], (*steps, sums, products, lowered))
 
 
-def _padded(
-    image: Source, axis: int, span: Span, tile: hl.Expr, size: int, offset: int, index: list[hl.Expr]
-) -> hl.Expr:
-    position = span.position(tile * size, offset)
-    index[axis] = hl.clamp(position, 0, image.shape[axis] - 1)
-    return hl.select((position >= 0) & (position < image.shape[axis]), image[index], 0)
+def _padded(image: Source, channel: hl.Expr, y: hl.Expr, x: hl.Expr) -> hl.Expr:
+    height, width = image.shape[2:]
+    value = image[n, channel, hl.clamp(y, 0, height - 1), hl.clamp(hl.likely(x), 0, width - 1)]
+    return hl.select(hl.likely((x >= 0) & (x < width)), hl.select((y >= 0) & (y < height), value, 0), 0)
 
 
 def _multiply(matrix: Array, values: Sequence[hl.Expr]) -> list[hl.Expr]:

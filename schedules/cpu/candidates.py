@@ -66,7 +66,8 @@ def direct_tilings(spec: StageSpec, cpu: Cpu) -> Iterator[Tiling]:
         lanes = math.gcd(lanes, block.channels // spec.anchor.groups)  # a vector stays within one group
     if isinstance(spec.anchor, Matmul):  # only the rows of one matrix share a row of the other
         block = replace(block, columns=spec.shape[-2], rows=1)
-    spare = cpu.registers // 3 if spec.is_channelwise else 1
+    # A depthwise tile holds a row of inputs too, since each serves several sums.
+    spare = cpu.registers // 2 if spec.is_channelwise else 1
     for tiling in _register_tiles(block, axis, lanes, cpu, spare):
         if tiling.rows == 1 or not any(span.before or span.after for span in spec.window[:-1]):
             yield tiling

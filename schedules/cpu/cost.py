@@ -22,7 +22,7 @@ _KERNEL_OVERHEAD = 300
 #: How much the time that a second thread would waste counts against the time on one thread.
 THREADED_WEIGHT = 0.3
 #: The share of a fetch that stays exposed when prefetched, and the share that the hardware alone hides.
-_PREFETCH_FRICTION, _UNAIDED_OVERLAP = 0.3, 0.4
+_PREFETCH_FRICTION, _UNAIDED_OVERLAP = 0.15, 0.4
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Product:
         loads += tiling.prefetch * tiling.vectors / 2
         fetch = tiling.width * FLOAT * machine.reread(weights_reread)
         step = _overlapped(sums / cpu.multiply_adds, loads / cpu.loads, fetch, cpu.multiply_add_latency)
-        step += fetch * tiling.prefetch / 8  # prefetched lines take their turn at the L2 cache too
+        step += fetch * tiling.prefetch / 2  # prefetched lines take their turn at the L2 cache too
         tile = self.depth * (step + _LOOP_OVERHEAD / self.run) + sums * self.finish + _TILE_OVERHEAD
         return self.passes(tiling) * self.panels(tiling) * tile
 
@@ -205,7 +205,7 @@ def _winograd_cycles(spec: StageSpec, tiling: Tiling, machine: Machine) -> float
     lifted = count * terms * depth * FLOAT
     products = count * planes * tiling.width * FLOAT
     weights = planes * panels * product.depth * tiling.width * FLOAT
-    multiply = planes * product.cycles(tiling, machine, product.depth * tiling.width * FLOAT * 2)
+    multiply = planes * product.cycles(tiling, machine, product.depth * tiling.width * FLOAT)
     resident, passes = weights + lifted + products, product.passes(tiling)
     cold = _with_fetch(multiply, weights / machine.weight_bytes_per_cycle, passes, tiling.prefetch)
     warm = _with_fetch(multiply, _overflow(weights, resident, machine) * 2, passes, tiling.prefetch)
@@ -224,7 +224,9 @@ def _winograd_cycles(spec: StageSpec, tiling: Tiling, machine: Machine) -> float
         lift *= cpu.lanes() / 2
     lower = blocks * count * planes * round_up(channels, tiling.width) / tiling.lanes
     lower *= 1 + (0.5 if tiles.width > 1 else 0) + cpu.vector_bytes * machine.reread(products) * 1.5
-    reread = blocks * panels * _overflow(lifted, resident, machine) / 2
+    crowding = max(planes / 36, 1) ** 0.5  # a tile that outgrows the registers
+    lift, lower = lift * crowding, lower * crowding
+    reread = blocks * panels * _overflow(lifted + products, resident, machine)
     finish = spec.output.type.size / tiling.lanes * product_of(spec).finish
     total = cold + (blocks - 1) * warm + lift + lower + reread + finish
     # One schedule serves any number of threads, so it pays for some of what two would waste.

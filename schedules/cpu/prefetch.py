@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import halide as hl
 
 from netkiln.dsl.layers.winograd import WinogradConv
-from netkiln.schedules.cpu.loops import ROUND_UP, Loop, lane
+from netkiln.schedules.cpu.loops import ROUND_UP, Loop, ceil_div, lane
 from netkiln.schedules.families import WEIGHTS
 from netkiln.schedules.pipeline import StageFuncs
 
@@ -34,11 +34,14 @@ def prefetch_weights(sums: hl.Func, stage: StageFuncs, width: int, consumer: hl.
             number = number * trips + _loop_variable(consumer, hl.Stage(consumer), 0, variable) % trips
     count = math.prod(loop.trips for loop in passes)
     ahead = max(depth if count > 1 else 0, _LEAST_DISTANCE // (4 * width))
-    share = hl.i32(hl.u32(number * run + step) // count)
     # The prefetches go with a copy of the row into registers, a line at a time: Halide 21 skips parts of longer ones.
     row, size, line = weights.in_(sums), math.gcd(width, _LINE_FLOATS), hl.Var("line")
     row.compute_at(sums, term).split(row.args()[0], line, lane, size, ROUND_UP).vectorize(lane).unroll(line)
-    where = {"at": line, "from": line, "offset": (ahead + share - step) * (width // size)}
+    # Asking for a line twice would hold up others, so the prefetches not needed name the row that is being read.
+    lines = width // size
+    target = ahead * lines + hl.i32(hl.u32((number * run + step) * lines) // count)
+    is_needed = _loop_variable(row, hl.Stage(row), 0, line) < ceil_div(lines, count)
+    where = {"at": line, "from": line, "offset": hl.select(is_needed, target - step * lines, 0)}
     row.prefetch(image=weights, strategy=hl.PrefetchBoundStrategy.NonFaulting, **where)
 
 

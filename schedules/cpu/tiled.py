@@ -10,7 +10,6 @@ from collections.abc import Sequence
 
 import halide as hl
 
-from netkiln.dsl.layers.window import Window
 from netkiln.schedules.cpu.loops import GUARD, SHIFT, Loop, ceil_div, in_registers, in_vectors, unrolled
 from netkiln.schedules.layout import row_major
 from netkiln.schedules.pipeline import StageFuncs
@@ -18,6 +17,8 @@ from netkiln.schedules.records import Tiling
 from netkiln.schedules.spec import StageSpec
 
 _MOST_UNROLLED_TAPS = 7
+#: A loop over so few input channels, as a first layer has, would cost as much as it does.
+_SHORT_RUN = 4
 
 phase = hl.Var("phase")
 
@@ -61,7 +62,7 @@ def schedule_tiles(
         sums = stage.steps[0]
         tile = in_registers(sums, at[tiling.axis], [loop.variable for loop in pixels[:2]], tiling)
         if spec.channel_axis is not None:
-            order_reduction(sums, tile, spec.window, spec.is_channelwise)
+            order_reduction(sums, tile, spec, tiling, meets_padding=True)
         else:
             sums.update().reorder(*[*tile, *sums.rvars(0)])
     if spec.channel_axis is not None:  # the tests that would be peeled off are few and well predicted
@@ -69,14 +70,18 @@ def schedule_tiles(
     return loops
 
 
-def order_reduction(sums: hl.Func, tile: list[hl.Var], window: Window, is_channelwise: bool = False) -> None:
+def order_reduction(sums: hl.Func, tile: list[hl.Var], spec: StageSpec, tiling: Tiling, meets_padding: bool) -> None:
     """Runs the reduction's last axis innermost, which is the order that weights are packed in.
 
     With the window's columns unrolled, it is known at compile time that all but the outer taps miss the padding.
     """
     terms = sums.rvars(0)[::-1]
-    if window:
-        across, tap = window[-1], terms[len(terms) - len(window)]
-        if across.taps <= _MOST_UNROLLED_TAPS and (is_channelwise or across.before or across.after):
+    if spec.window:
+        across, tap = spec.window[-1], terms[len(terms) - len(spec.window)]
+        if across.taps <= _MOST_UNROLLED_TAPS and (
+            spec.is_channelwise or (meets_padding and across.before + across.after)
+        ):
             sums.update().unroll(tap)
+        elif spec.packs_weights and spec.anchor_inputs[1].shape[1] <= _SHORT_RUN and not tiling.prefetch:
+            sums.update().unroll(terms[0])
     sums.update().reorder(*[*tile, *terms])

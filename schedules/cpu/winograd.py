@@ -75,7 +75,7 @@ def schedule_winograd(stage: StageFuncs, tiling: Tiling, threads: hl.Expr | None
     products.reorder(*[*tile, *inner, c, tile_x, tile_y, plane_x, plane_y, n]).never_partition_all()
     sums.compute_at(products, c)
     order_reduction(
-        sums, in_registers(sums, c, [tile_x, tile_y], tiling), stage.spec.window if tiles.width == 1 else ()
+        sums, in_registers(sums, c, [tile_x, tile_y], tiling), stage.spec, tiling, stage.spec.anchor.skips_padding
     )
 
     if tiling.prefetch:
@@ -88,12 +88,15 @@ def schedule_winograd(stage: StageFuncs, tiling: Tiling, threads: hl.Expr | None
 def _transform_input(stage: StageFuncs, tiling: Tiling, lanes: int) -> None:
     assert tiling.winograd
     image, lifted = stage.spec.operands[0], stage.steps[-4]
-    depth, width = image.type.shape[1], image.type.shape[3]
+    depth = image.type.shape[1]
     planes = [plane_y] if tiling.winograd.width == 1 else [plane_x, plane_y]
     for plane in planes:
         lifted.unroll(plane)
     if tiling.winograd.width == 1 and not image.layout.is_contiguous(1):  # a planar image, as first layers have
-        lifted.bound(tile_x, 0, width).split(tile_x, tile_x, lane, min(lanes, width), SHIFT).vectorize(lane)
+        across = stage.spec.window[1]
+        first, count = -across.before, (stage.extents[3] - 1) * across.stride + across.reach
+        lifted.bound(tile_x, first, count).split(tile_x, tile_x, lane, min(lanes, count), SHIFT).vectorize(lane)
+        lifted.partition(tile_x, hl.Partition.Auto)
         lifted.reorder(lane, plane_y, tile_x, c, tile_y).reorder_storage(tile_x, c, plane_y, tile_y, n)
         return
     count = min(vector_width(depth, lanes), depth)
