@@ -127,5 +127,6 @@ def _typed(key: int, value: Parameter, annotation: Any) -> Any:
 
 
 def _number(key: int, number: Number, is_float: bool) -> Number:
-    require(is_float or number % 1 == 0, f"parameter {key} must be an integer, not {number}")
+    """ncnn takes an integer for a float, but not 2.0 for 2."""
+    require(is_float or isinstance(number, int) or number == 0, f"parameter {key} must be an integer, not {number}")
     return float(np.float32(number)) if is_float else int(number)

@@ -189,7 +189,7 @@ def test_a_missing_input_size_is_asked_for(tmp_path):
         ("Softmax a 1 1 conv a 0=1", "Softmax 'a': .* old converter"),
         ("Reshape a 1 1 conv a 0=-1 3=1", "permute is not supported"),
         ("Pooling a 1 1 conv a 1=2 5=7", "pad_mode 7 is not supported"),
-        ("Pooling a 1 1 conv a 1=2.5", "parameter 1 must be an integer"),
+        ("Pooling a 1 1 conv a 1=2.0", "parameter 1 must be an integer"),
         ("Pooling a 1 1 conv a 1=2,2", "parameter 1 must be a number"),
         ("Eltwise a 2 1 conv conv a -23301=3,1.0", "declares 3 items but holds 1"),
         ("ReLU a 1 1 nowhere a", "reads 'nowhere'"),

@@ -131,7 +131,7 @@ CASES = [
     *[(f"Permute 0={order}", IMAGE) for order in range(6)],
     *[(f"Permute 0={order}", VOLUME) for order in range(24)],
     ("Permute 0=1", MATRIX),
-    ("Tile 0=1 1=2.0", IMAGE),
+    ("Tile 0=1 1=2", IMAGE),
     ("Tile -23302=3,2,1,3", MATRIX),
     ("Tile -23302=1,2", IMAGE),
     ("Flip -23300=2,0,-1", IMAGE),
