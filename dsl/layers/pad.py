@@ -18,17 +18,18 @@ def _edge(position: hl.Expr, extent: int) -> hl.Expr:
     return hl.clamp(hl.likely(position), 0, extent - 1)
 
 
-def _mirrored(position: hl.Expr, period: int, repeats_edge: bool) -> hl.Expr:
-    phase = position % max(period, 1)
-    return hl.min(phase, period - int(repeats_edge) - phase)
+def _mirrored(position: hl.Expr, extent: int, repeats_edge: bool) -> hl.Expr:
+    turn = 2 * extent - 2 + repeats_edge
+    phase = position % max(turn + repeats_edge, 1)
+    return hl.clamp(hl.min(phase, turn - phase), 0, extent - 1)  # the clamp only tells Halide the bounds
 
 
 #: For each mode, the position within an extent that a position anywhere reads.
 _POSITIONS: dict[str, Callable[[hl.Expr, int], hl.Expr]] = {
     "constant": _edge,
     "edge": _edge,
-    "reflect": lambda position, extent: _mirrored(position, 2 * extent - 2, False),
-    "symmetric": lambda position, extent: _mirrored(position, 2 * extent, True),
+    "reflect": lambda position, extent: _mirrored(position, extent, False),
+    "symmetric": lambda position, extent: _mirrored(position, extent, True),
     "wrap": lambda position, extent: position % extent,
 }
 
