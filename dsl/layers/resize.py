@@ -81,7 +81,7 @@ class _Stretch:
     def unscaled(self, positions: Array) -> Array:
         # Rounding must not break an exact tie: sizes divide last, and a scale divides in its own precision.
         if self.scale is None:
-            return positions * self.extent / self.size
+            return np.asarray(positions * self.extent / self.size)
         return np.asarray(positions.astype(FLOAT32) / np.float32(self.scale), np.float64)
 
     def centred(self, at: Array) -> Array:
