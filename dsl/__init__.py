@@ -95,6 +95,7 @@ from netkiln.dsl.layers.matmul import matmul
 from netkiln.dsl.layers.normalization import group_norm, instance_norm, layer_norm, lp_normalize, lrn, rms_norm
 from netkiln.dsl.layers.pad import pad
 from netkiln.dsl.layers.pool import average_pool, global_average_pool, global_max_pool, max_pool
+from netkiln.dsl.layers.quantize import dequantize_linear, quantize_linear
 from netkiln.dsl.layers.rearrange import channel_shuffle, depth_to_space, space_to_depth, split, tile
 from netkiln.dsl.layers.reduce import argmax, argmin, reduce_max, reduce_mean, reduce_min, reduce_prod, reduce_sum
 from netkiln.dsl.layers.resize import resize

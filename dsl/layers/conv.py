@@ -7,7 +7,7 @@ import numpy as np
 
 from netkiln.dsl.layer import Coordinates, Definition, Layer, Source
 from netkiln.dsl.layers.activations import Activation, activated
-from netkiln.dsl.layers.weighted import check_weights, shape_of
+from netkiln.dsl.layers.weighted import check_weights, shape_of, term
 from netkiln.dsl.layers.window import Padding, PerAxis, Window, output_extents, tap_domain, taps_inside, window
 from netkiln.dsl.network import explained
 from netkiln.dsl.tensor import Operand, Tensor
@@ -29,7 +29,7 @@ class Conv(Layer):
                 f"{f' in {self.groups} groups' if self.groups > 1 else ''} take {weights.shape[1] * self.groups}"
             )
         check_weights(image, weights, bias)
-        return TensorType((image.shape[0], weights.shape[0], *output_extents(self.window, image.shape)), image.dtype)
+        return TensorType((image.shape[0], weights.shape[0], *output_extents(self.window, image.shape)), bias.dtype)
 
     def operations(self, output: TensorType, image: TensorType, weights: TensorType, bias: TensorType) -> int:
         return 2 * output.size * weights.size // weights.shape[0]
@@ -43,7 +43,7 @@ class Conv(Layer):
 
         sums = hl.Func("sums")
         sums[at] = bias[o]
-        sums[at] += image[n, channel, *pixel] * weights[o, i, *taps]
+        sums[at] += term(image[n, channel, *pixel], weights[o, i, *taps], bias)
         return Definition(sums[at], (sums,))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from netkiln.dsl.layer import Coordinates, Definition, Layer, Source
 from netkiln.dsl.layers.activations import Activation, activated
 from netkiln.dsl.layers.views import ravel
-from netkiln.dsl.layers.weighted import check_weights, shape_of
+from netkiln.dsl.layers.weighted import check_weights, shape_of, term
 from netkiln.dsl.network import explained
 from netkiln.dsl.tensor import Operand, Tensor
 from netkiln.dsl.types import TensorType
@@ -28,7 +28,7 @@ class Dense(Layer):
                 f"so it needs weights of shape (outputs, {features}), not {weights.shape}"
             )
         check_weights(x, weights, bias)
-        return TensorType((*x.shape[: self.axis], weights.shape[0]), x.dtype)
+        return TensorType((*x.shape[: self.axis], weights.shape[0]), bias.dtype)
 
     def operations(self, output: TensorType, x: TensorType, weights: TensorType, bias: TensorType) -> int:
         return 2 * output.size * weights.shape[1]
@@ -41,7 +41,7 @@ class Dense(Layer):
 
         sums = hl.Func("sums")
         sums[at] = bias[o]
-        sums[at] += x[*row, *feature] * weights[o, ravel([hl.Expr(f) for f in feature], extents)]
+        sums[at] += term(x[*row, *feature], weights[o, ravel([hl.Expr(f) for f in feature], extents)], bias)
         return Definition(sums[at], (sums,))
 
 

@@ -10,7 +10,7 @@ from netkiln.dsl.layers.reduce import reduce_max, reduce_mean
 from netkiln.dsl.layers.window import Padding, PerAxis, Span, Window, output_extents, tap_domain, taps_inside, window
 from netkiln.dsl.network import explained
 from netkiln.dsl.tensor import Tensor
-from netkiln.dsl.types import Shape, TensorType, literal, lowest
+from netkiln.dsl.types import Shape, TensorType, lowest
 from netkiln.errors import ShapeError
 
 
@@ -43,18 +43,25 @@ class MaxPool(Pool):
 class AveragePool(Pool):
     #: For each axis, the input positions that the divisor counts.
     counted: tuple[range, ...]
+    #: For an input of quantised integers, the one that stands for 0. The mean is then in float32 steps from it.
+    zero: int | None = None
 
     def infer(self, image: TensorType) -> TensorType:
+        if self.zero is not None:
+            return TensorType(super().infer(image).shape)
         if image.dtype.kind != "f":
             raise ShapeError(f"the input must hold floats, not {image}")
         return super().infer(image)
 
     def define(self, at: Coordinates, image: Source) -> Definition:
         sums = hl.Func("sums")
-        sums[at] = literal(0, image.dtype)
-        sums[at] += self.gather(at, image)
-        count = math.prod(map(_taps_within, self.window, at[2:], self.counted))
-        return Definition(sums[at] * (1 / hl.cast(sums.type(), hl.max(count, 1))), (sums,))
+        term = self.gather(at, image) if self.zero is None else hl.i32(self.gather(at, image)) - self.zero
+        sums[at] = hl.cast(term.type(), 0)
+        sums[at] += term
+        count = hl.max(math.prod(map(_taps_within, self.window, at[2:], self.counted)), 1)
+        if self.zero is not None:
+            return Definition(hl.strict_float(hl.f32(sums[at]) / hl.f32(count)), (sums,))
+        return Definition(sums[at] * (1 / hl.cast(sums.type(), count)), (sums,))
 
 
 def _taps_within(span: Span, output: hl.Expr, counted: range) -> hl.Expr:

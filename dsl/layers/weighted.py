@@ -1,9 +1,11 @@
-"""Checks shared by the layers that take weights and a bias."""
+"""What the layers that take weights and a bias share. They add up in the type of the bias."""
 
+import halide as hl
 import numpy as np
 
+from netkiln.dsl.layer import Source
 from netkiln.dsl.tensor import Operand, Tensor
-from netkiln.dsl.types import Shape, TensorType
+from netkiln.dsl.types import Shape, TensorType, arithmetic_type
 from netkiln.errors import ShapeError
 
 
@@ -14,5 +16,11 @@ def shape_of(operand: Operand) -> Shape:
 def check_weights(x: TensorType, weights: TensorType, bias: TensorType) -> None:
     if bias.shape != weights.shape[:1]:
         raise ShapeError(f"weights {weights.shape} need a bias of shape {weights.shape[:1]}, not {bias.shape}")
-    if not x.dtype == weights.dtype == bias.dtype:
+    widens = bias.dtype.kind == "i" and all(np.can_cast(factor.dtype, bias.dtype) for factor in (x, weights))
+    if not (x.dtype == weights.dtype == bias.dtype or widens):
         raise ShapeError(f"input {x}, weights {weights} and bias {bias} differ in element type")
+
+
+def term(value: hl.Expr, weight: hl.Expr, bias: Source) -> hl.Expr:
+    """One product. Narrow integers are widened first, so it is exact."""
+    return hl.cast(arithmetic_type(bias.dtype), value) * hl.cast(arithmetic_type(bias.dtype), weight)
