@@ -21,7 +21,9 @@ def test_a_plain_script_needs_no_main_guard(tmp_path):
         "nk.compile(net)\n"
     )
     environment = os.environ | {"NETKILN_CACHE": str(tmp_path)}
-    result = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, "script.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
     assert (result.stdout, result.stderr) == ("ran\n", "")
     built = {path.name for path in (tmp_path / "build/many").iterdir()}
     assert built >= {"libmany.so", "libmany.a", "many.h", "manifest.json", "schedule.json"}

@@ -87,13 +87,14 @@ def taps_inside(spans: Window, shape: Shape, output: Index, taps: Index, domain:
     positions = []
     for span, extent, at, tap in zip(spans, shape[2:], output, taps, strict=True):
         position = span.position(at, tap)
-        if span.before:
-            domain.where(position >= 0)
-        if span.after:
-            domain.where(position < extent)
-        if span.outputs(extent) == 1:  # Halide would warn of the unrolled taps that can never run
-            position = hl.clamp(position, 0, extent - 1)
-        positions.append(hl.unsafe_promise_clamped(position, 0, extent - 1) if span.before or span.after else position)
+        if span.before or span.after:
+            if 1 in (span.taps, span.outputs(extent)):
+                # From signed tests of a lone variable Halide would drop the promise, and then misjudge the bounds.
+                domain.where(hl.u32(position) < extent)
+            else:
+                domain.where((position >= 0) & (position < extent))
+            position = hl.unsafe_promise_clamped(position, 0, extent - 1)
+        positions.append(position)
     return positions
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from netkiln.dsl.cook_toom import FastFilter, fast_filter
 from netkiln.dsl.layer import Coordinates, Definition, Layer, Source
-from netkiln.dsl.layers.window import Span, Window, taps_inside
+from netkiln.dsl.layers.window import Window, taps_inside
 from netkiln.dsl.types import Array
 
 #: The output channel or input channel, and the batch; a tile's row and column; a plane of each axis's transform.

@@ -27,7 +27,10 @@ def test_layers_know_their_shape_operations_and_memory(image):
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda x: nk.conv(x, normal(4, 5, 3, 3), activation="relu", name="c"), r"conv 'c'.*\(1, 3, 8, 8\).*\(4, 5, 3, 3\)"),
+        (
+            lambda x: nk.conv(x, normal(4, 5, 3, 3), activation="relu", name="c"),
+            r"conv 'c'.*\(1, 3, 8, 8\).*\(4, 5, 3, 3\)",
+        ),
         (lambda x: nk.conv(x, normal(4, 3, 3, 3), normal(5)), r"conv.*\(4, 3, 3, 3\).*\(5,\)"),
         (lambda x: nk.conv(x, normal(4, 3, 9, 9)), r"conv.*\(9, 9\).*\(1, 3, 8, 8\)"),
         (lambda x: nk.conv(x, normal(4, 3, 3, 3), stride=0), "conv.*stride"),

@@ -51,7 +51,16 @@ def random_schedule(rng, specs):
             tiles = Winograd(*rng.integers([2, 1, 1, 1], [7, 7, 4, 6]).tolist())
             sizes = rng.choice([4, 8, 16]), *rng.integers(1, [4, 6, 3])
             outer = str(rng.choice(["pixels", "channels"]))
-            tilings.append(Tiling(1, *map(int, sizes), outer, 1, bool(rng.integers(2)) and len(specs) == 1, tiles if len(specs) == 1 and rng.random() < 0.9 else None))
+            tilings.append(
+                Tiling(
+                    1,
+                    *map(int, sizes),
+                    outer,
+                    1,
+                    bool(rng.integers(2)) and len(specs) == 1,
+                    tiles if len(specs) == 1 and rng.random() < 0.9 else None,
+                )
+            )
         form = [int(rng.choice(values)) if len(specs) > 1 else 0 for values in ([0, 1, 2, 3], [0, 0, 16, 24])]
         schedule = GroupSchedule(tuple(tilings), *form, parallel=bool(rng.integers(2)))
         if not any(faults(specs, schedule)):
@@ -104,7 +113,12 @@ def test_patterns_edit_the_stages_that_they_match(tmp_path):
     folder = nk.compile(net, out=tmp_path, schedule=schedule_file(tmp_path, patterns=patterns))
     groups = json.loads((folder / "schedule.json").read_text())["groups"]
     first, expand, _, _ = (stage for group in groups for stage in group["stages"] if len(group["stages"]) == 1)
-    assert (first["winograd"]["height"], first["winograd"]["width"], expand["vectors"], expand["columns"]) == (2, 1, 1, 3)
+    assert (first["winograd"]["height"], first["winograd"]["width"], expand["vectors"], expand["columns"]) == (
+        2,
+        1,
+        1,
+        3,
+    )
     assert_matches(nk.load(folder).run(inputs)["y0"], expected)
 
 

@@ -5,7 +5,9 @@ from hypothesis import strategies as st
 
 from netkiln.targets.arena import Block, plan_arena
 
-BLOCKS = st.builds(lambda size, first, more: Block(size, first, first + more), *map(st.integers, (1, 0, 0), (9000, 30, 9)))
+BLOCKS = st.builds(
+    lambda size, first, more: Block(size, first, first + more), *map(st.integers, (1, 0, 0), (9000, 30, 9))
+)
 
 
 @settings(max_examples=200)

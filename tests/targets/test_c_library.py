@@ -33,7 +33,18 @@ int main(void) {
 def c_program(folder, source, *libraries):
     (folder / "main.c").write_text(source)
     strict = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
-    command = [need_program("cc"), *strict, "main.c", *libraries, "-L.", "-Wl,-rpath,$ORIGIN", "-lm", "-pthread", "-o", "main"]
+    command = [
+        need_program("cc"),
+        *strict,
+        "main.c",
+        *libraries,
+        "-L.",
+        "-Wl,-rpath,$ORIGIN",
+        "-lm",
+        "-pthread",
+        "-o",
+        "main",
+    ]
     subprocess.run(command, cwd=folder, check=True)
     return folder / "main"
 
@@ -93,7 +104,10 @@ def test_a_run_allocates_nothing(tmp_path):
             return test_run(net, in, out) || calls || !test_run(net, in, 0);
         }}
     """
-    assert subprocess.run([c_program(tmp_path, source, "libtest.a", *(f"-Wl,--wrap={n}" for n in allocators))]).returncode == 0
+    assert (
+        subprocess.run([c_program(tmp_path, source, "libtest.a", *(f"-Wl,--wrap={n}" for n in allocators))]).returncode
+        == 0
+    )
 
 
 def test_awkward_names_and_two_models_in_one_program(tmp_path):

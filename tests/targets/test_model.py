@@ -78,7 +78,9 @@ def test_a_forked_child_can_run_the_model(folder):
 
 
 def test_loading_needs_only_numpy(folder):
-    code = "import sys, netkiln; netkiln.load(sys.argv[1]); print({'halide', 'networkx', 'onnx', 'rich'} & {*sys.modules})"
+    code = (
+        "import sys, netkiln; netkiln.load(sys.argv[1]); print({'halide', 'networkx', 'onnx', 'rich'} & {*sys.modules})"
+    )
     assert subprocess.check_output([sys.executable, "-c", code, folder], text=True).strip() == "set()"
 
 
