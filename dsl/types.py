@@ -66,7 +66,7 @@ class TensorType:
 
 
 def supported_dtype(dtype: DTypeLike) -> DType:
-    if dtype not in list(HALIDE_TYPES) and getattr(dtype, "__name__", None) not in map(str, HALIDE_TYPES):
+    if dtype not in list(HALIDE_TYPES):
         raise ShapeError(f"element type {dtype} is not one of {', '.join(map(str, HALIDE_TYPES))}")
     return np.dtype(dtype)
 

@@ -139,7 +139,7 @@ def _apply_pattern(pattern: Any, where: str, groups: list[Group], machine: Machi
         ):
             parts = [Group((stage,), default_schedule((stage.spec,), machine)) for stage in group.stages]
         for part in parts:
-            per_stage = [changes if matches(stage) else {} for stage in part.stages]
+            per_stage: list[Entry] = [changes if matches(stage) else {} for stage in part.stages]
             yield _edited(part, changes, per_stage, machine) if any(per_stage) else part
 
 

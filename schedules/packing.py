@@ -43,7 +43,7 @@ def pack(values: Array, spec: StageSpec, position: int) -> Array:
     layout = spec.operands[position].layout
     values = values.reshape(values.shape if layout.panel else spec.operands[position].type.shape)
     if not layout.panel:
-        image = np.zeros(layout.span, values.dtype)
+        image: Array = np.zeros(layout.span, values.dtype)
         as_strided(image, values.shape, [stride * values.itemsize for stride in layout.strides])[...] = values
         return image
     if missing := layout.room[0] - len(values):

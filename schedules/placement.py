@@ -172,7 +172,7 @@ class _Placer:
             return False
         source = tensor.inputs[0]
         inverse = tensor.layer.inverse(source.type)
-        alias = inverse and viewed(layout, tensor.type, inverse)
+        alias = viewed(layout, tensor.type, inverse) if inverse else None
         return source not in self.places and alias is not None and self._suits(source, alias[0])
 
     def _place_forwards(self, tensor: Tensor) -> None:

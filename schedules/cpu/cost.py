@@ -66,8 +66,8 @@ class Product:
     def cycles(self, tiling: Tiling, machine: Machine, weights_reread: float, shares_pixels: bool = True) -> float:
         """`weights_reread` is how many bytes of weights come between two reads of the same one."""
         cpu, pixels = machine.cpu, tiling.columns * tiling.rows
-        sums, loads = pixels * tiling.vectors, tiling.vectors + pixels * (1 if shares_pixels else tiling.vectors)
-        loads += tiling.prefetch * tiling.vectors / 2
+        sums = pixels * tiling.vectors
+        loads = tiling.vectors * (1 + tiling.prefetch / 2) + (pixels if shares_pixels else sums)
         fetch = tiling.width * FLOAT * machine.reread(weights_reread)
         step = _overlapped(sums / cpu.multiply_adds, loads / cpu.loads, fetch, cpu.multiply_add_latency)
         step += fetch * tiling.prefetch / 2  # prefetched lines take their turn at the L2 cache too
@@ -114,7 +114,7 @@ def stage_cycles(spec: StageSpec, tiling: Tiling, machine: Machine, residence: R
     else:
         compute = _product_cycles(spec, tiling, machine, residence)
     launch = 0 if residence.reads_chain else _KERNEL_OVERHEAD
-    return (compute**2 + _traffic_cycles(spec, tiling, machine, residence) ** 2) ** 0.5 + launch
+    return math.hypot(compute, _traffic_cycles(spec, tiling, machine, residence)) + launch
 
 
 def _traffic_cycles(spec: StageSpec, tiling: Tiling, machine: Machine, residence: Residence) -> float:
@@ -224,7 +224,7 @@ def _winograd_cycles(spec: StageSpec, tiling: Tiling, machine: Machine) -> float
         lift *= cpu.lanes() / 2
     lower = blocks * count * planes * round_up(channels, tiling.width) / tiling.lanes
     lower *= 1 + (0.5 if tiles.width > 1 else 0) + cpu.vector_bytes * machine.reread(products) * 1.5
-    crowding = max(planes / 36, 1) ** 0.5  # a tile that outgrows the registers
+    crowding = math.sqrt(max(planes / 36, 1))  # a tile that outgrows the registers
     lift, lower = lift * crowding, lower * crowding
     reread = blocks * panels * _overflow(lifted + products, resident, machine)
     finish = spec.output.type.size / tiling.lanes * product_of(spec).finish

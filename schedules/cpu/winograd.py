@@ -11,7 +11,7 @@ import math
 
 import halide as hl
 
-from netkiln.dsl.layers.winograd import c, n, plane_x, plane_y, tile_x, tile_y
+from netkiln.dsl.layers.winograd import WinogradConv, c, n, plane_x, plane_y, tile_x, tile_y
 from netkiln.schedules.cpu.loops import (
     GUARD,
     ROUND_UP,
@@ -39,8 +39,8 @@ block_x, block_y, team = map(hl.Var, ("block_x", "block_y", "team"))
 
 
 def schedule_winograd(stage: StageFuncs, tiling: Tiling, threads: hl.Expr | None, lanes: int) -> None:
-    tiles, func = tiling.winograd, stage.result
-    assert tiles
+    tiles, func, layer = tiling.winograd, stage.result, stage.spec.anchor
+    assert tiles and isinstance(layer, WinogradConv)
     *_, lifted, sums, products, lowered = stage.steps
     batch, channel, y, x = func.args()
     images, channels, height, width = stage.extents
@@ -74,9 +74,7 @@ def schedule_winograd(stage: StageFuncs, tiling: Tiling, threads: hl.Expr | None
     inner, passes = unrolled(products, [Loop(tile_x, tiles.across), Loop(tile_y, tiles.down)], tiling)
     products.reorder(*[*tile, *inner, c, tile_x, tile_y, plane_x, plane_y, n]).never_partition_all()
     sums.compute_at(products, c)
-    order_reduction(
-        sums, in_registers(sums, c, [tile_x, tile_y], tiling), stage.spec, tiling, stage.spec.anchor.skips_padding
-    )
+    order_reduction(sums, in_registers(sums, c, [tile_x, tile_y], tiling), stage.spec, tiling, layer.skips_padding)
 
     if tiling.prefetch:
         prefetch_weights(sums, stage, tiling.width, products, passes)
