@@ -1,8 +1,9 @@
 """What schedules and the toolchain need to know of a target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from netkiln.targets.gpu.description import Gpu
+from netkiln.targets.platforms import Platform
 
 KIB = 1024
 
@@ -13,6 +14,8 @@ class Cpu:
 
     vector_bytes: int
     registers: int
+    #: The instruction sets that the code assumes, which a library checks for before it runs any.
+    features: tuple[str, ...] = ()
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
     multiply_adds: float = 2
@@ -33,11 +36,14 @@ class Target:
     name: str
     #: Halide's target string.
     halide: str
-    #: The triple that zig compiles and links for.
-    triple: str
+    platform: Platform
     cpu: Cpu
     gpu: Gpu | None = None
+    #: Where one library holds code for several kinds of CPU: those, best first. The other facts are the first's.
+    levels: tuple["Target", ...] = ()
+    #: For the host: the optional features that it has. Otherwise a library must be ready for a CPU with or without.
+    present: tuple[str, ...] | None = field(default=None, repr=False, compare=False)
 
     @property
     def machine(self) -> str:
-        return self.triple.split("-")[0]
+        return self.platform.name

@@ -1,9 +1,10 @@
-"""Links a program into a build folder."""
+"""Makes a program into a build folder."""
 
 import os
+import re
 import tempfile
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 
 from netkiln.errors import BuildError
@@ -11,84 +12,87 @@ from netkiln.targets import glue, manifest
 from netkiln.targets.backend import Backend
 from netkiln.targets.description import Target
 from netkiln.targets.gpu.backend import gpu_backend
+from netkiln.targets.linking import archive, link
+from netkiln.targets.platforms import PLATFORMS
 from netkiln.targets.program import Program
-from netkiln.targets.runners import runner_name, runs_natively
-from netkiln.targets.toolchain import assemble, zig
+from netkiln.targets.toolchain import assemble, cc, clang
 
-_FLAGS = ("-O2", "-g0", "-fPIC", "-fvisibility=hidden", "-mcpu=baseline")
+_C_FLAGS = ("-O2", "-fPIC", "-fvisibility=hidden", "-fno-stack-protector", "-Wno-incompatible-library-redeclaration")
+#: Each packing thread holds a few copies of one layer's weights.
+_MOST_THREADS = 6
 
 
 def write_library(program: Program, target: Target, out: Path, extra_files: Mapping[str, str]) -> None:
     """Writes the libraries, header and manifest. Files in `out` are replaced only once all have been made."""
     try:
         out.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".netkiln-", dir=out) as name:
+        with (
+            tempfile.TemporaryDirectory(prefix=".netkiln-", dir=out) as name,
+            ThreadPoolExecutor(min((os.cpu_count() or 1) + 1, _MOST_THREADS)) as threads,
+        ):
             folder = Path(name).resolve()
             backend = gpu_backend(program, target, folder) if target.gpu else glue.CPU_BACKEND
-            texts = {
-                f"{program.manifest.prefix}.h": glue.render("model.h", program, target, backend),
-                **extra_files,
-                manifest.FILE_NAME: program.manifest.to_json(),
-            }
+            texts = {**_texts(program, target, backend), **extra_files, manifest.FILE_NAME: program.manifest.to_json()}
+            exports = re.findall(rf"\b({program.manifest.prefix}_[a-z]\w*)\(", next(iter(texts.values())))
+            objects = _make_objects(program, target, backend, folder, threads)
+            static = threads.submit(archive, target.platform, program.manifest.prefix, objects, folder)
+            made = link(target.platform, program.manifest.prefix, [*objects, *backend.link_flags], exports, folder)
             for file, text in texts.items():
-                (folder / file).write_text(text, encoding="utf-8")
-            for file in (*_link(program, target, backend, folder), *texts):
-                (folder / file).replace(out / file)
+                (folder / file).write_text(text, encoding="utf-8", newline="\n")
+            # Ctrl-C reaches only the main thread, so it cannot leave half of the files replaced.
+            threads.submit(_install, [*made, *static.result(), *texts], program.manifest.prefix, folder, out).result()
     except OSError as error:
         raise BuildError(f"cannot write the build to {out}: {error}") from error
 
 
-def _link(program: Program, target: Target, backend: Backend, folder: Path) -> list[str]:
+def _texts(program: Program, target: Target, backend: Backend) -> dict[str, str]:
+    """The header first."""
     prefix = program.manifest.prefix
-    shared, static = f"lib{prefix}.so", f"lib{prefix}.a"
-    cc = ("cc", "-target", target.triple, *_FLAGS)
-    (folder / "exports.map").write_text(f"{{ global: {prefix}_*; local: *; }};\n")
+    templates = {f"{prefix}.h": "model.h", f"{prefix}Config.cmake": "Config.cmake", f"{prefix}.pc": "model.pc"}
+    if target.platform.system == "wasm":
+        templates[f"{prefix}.mjs"] = "model.mjs"
+    return {file: glue.render(template, program, target, backend) for file, template in templates.items()}
+
+
+def _make_objects(program: Program, target: Target, backend: Backend, folder: Path, threads: Executor) -> list[str]:
     (folder / "model.c").write_text(glue.render("model.c", program, target, backend))
-    with ThreadPoolExecutor() as threads:
-        driver = threads.submit(
-            zig,
-            *cc,
-            "-I.",
-            "-I",
-            glue.FOLDER,
-            "-I",
-            backend.header.parent,
-            *backend.compile_flags,
-            "-c",
-            "model.c",
-            folder=folder,
-        )
-        objects = [
-            "model.o",
-            _assemble_weights(program, target, backend, folder),
-            *_write_kernels(program, backend, folder),
-        ]
-        driver.result()
-        archive = threads.submit(zig, "ar", "rcsD", static, *objects, folder=folder)
-        options = f"-Wl,--version-script=exports.map,-soname,{shared},-z,defs,--gc-sections"
-        zig(*cc, "-shared", "-s", options, *objects, "-lm", *backend.link_flags, "-o", shared, folder=folder)
-        archive.result()
-    if runs_natively(target.machine):
-        return [shared, static]
-    (folder / "runner.c").write_text(glue.render("runner.c", program, target, backend))
-    zig(*cc, "-s", "runner.c", shared, "-Wl,-rpath,$ORIGIN", "-o", runner_name(prefix), folder=folder)
-    return [shared, static, runner_name(prefix)]
+    includes = [f"-iquote{path}" for path in (glue.FOLDER, backend.header.parent)]
+    flags = [*_C_FLAGS, *includes, *backend.compile_flags, "-c", "model.c", "-o", "model.o"]
+    # Only a GPU's back end may include the C library's headers, and only where zig has them.
+    compiler = cc if target.gpu and target.platform.library else clang
+    driver = threads.submit(compiler, target.platform, *flags, folder=folder)
 
-
-def _write_kernels(program: Program, backend: Backend, folder: Path) -> list[str]:
     tag = glue.private_tag(program.manifest.prefix)
-    objects = [*program.kernels.values(), *backend.objects]
-    for index, code in enumerate(objects):
-        (folder / f"kernel{index}.o").write_bytes(code.replace(glue.HALIDE_PREFIX.encode(), tag.encode()))
-    return [f"kernel{index}.o" for index in range(len(objects))]
+    kernels = {f"kernel{index}.o": code for index, code in enumerate([*program.kernels.values(), *backend.objects])}
+    for file, code in kernels.items():
+        (folder / file).write_bytes(code.replace(glue.HALIDE_PREFIX.encode(), tag.encode()))
 
-
-def _assemble_weights(program: Program, target: Target, backend: Backend, folder: Path) -> str:
-    with (folder / "weights.bin").open("wb") as file:
-        for offset, array in program.weights.items():
-            file.seek(offset, os.SEEK_SET)
-            file.write(array.data)
-        file.truncate(program.manifest.weight_bytes)
+    _write_weights(program, folder / "weights.bin", threads)
     (folder / "weights.s").write_text(glue.render("weights.s", program, target, backend))
     assemble(folder / "weights.s", target)
-    return "weights.o"
+    driver.result()
+    return ["model.o", "weights.o", *kernels]
+
+
+def _write_weights(program: Program, path: Path, threads: Executor) -> None:
+    def write(offset: int) -> None:
+        with path.open("r+b") as file:
+            file.seek(offset)
+            file.write(program.weights[offset]().data)
+
+    path.touch()
+    os.truncate(path, program.manifest.weight_bytes)
+    list(threads.map(write, program.weights))
+
+
+def _install(files: Sequence[str], prefix: str, folder: Path, out: Path) -> None:
+    """Moves `files` into `out`, where the last build's library must not stay if it was for another platform."""
+    try:
+        last = manifest.read_manifest(out)
+        stale = PLATFORMS[last.machine].library.format(prefix) if last.prefix == prefix else ""
+    except BuildError:
+        stale = ""
+    for file in files:
+        (folder / file).replace(out / file)
+    if stale and stale not in files:
+        (out / stale).unlink(missing_ok=True)

@@ -2,16 +2,20 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from netkiln.errors import RunError
+from netkiln.targets.calls import Call, Signature, choose_call
 from netkiln.targets.manifest import KeptTensor, read_manifest
-from netkiln.targets.runners import Array, EmulatedRunner, NativeRunner, Runner, runs_natively
+from netkiln.targets.runners import Array, is_emulated, open_runner
+
+_MOST_THREADS = 1024
 
 
 @dataclass(frozen=True)
@@ -29,49 +33,56 @@ class Statistics:
 class Model:
     """One instance of a build. Calls from several threads take turns; load it once per thread to run them at once."""
 
-    def __init__(self, folder: Path, threads: int = 0) -> None:
-        self.manifest = read_manifest(folder)
-        self.is_emulated = not runs_natively(self.manifest.machine)
-        self._inputs = {port.name: (tuple(port.shape), np.dtype(port.dtype)) for port in self.manifest.inputs}
-        self._outputs = {port.name: (tuple(port.shape), np.dtype(port.dtype)) for port in self.manifest.outputs}
-        self._runner: Runner = (EmulatedRunner if self.is_emulated else NativeRunner)(folder, self.manifest, threads)
+    def __init__(self, folder: Path, threads: int = 0, on: str | None = None) -> None:
+        if not isinstance(threads, int | np.integer) or not 0 <= threads <= _MOST_THREADS:
+            raise RunError(f"threads must be an integer from 0 to {_MOST_THREADS}, not {threads!r}")
+        manifest = read_manifest(folder)
+        self._runner = open_runner(folder, manifest, int(threads), on)
+        #: Which of the build's levels the CPU chose, such as "x86-64-avx2", and what it runs on, in words.
+        self.level, self.place = self._runner.level, self._runner.place
+        self.is_emulated = is_emulated(manifest.machine, on)
+        self.manifest = replace(manifest, levels=[self.level])
+        self._calls: dict[Signature, Call] = {}
+        self._latest: Call | None = None
         self._lock = threading.Lock()
-        self._has_run = False
+        self._only_input = manifest.inputs[0].name if len(manifest.inputs) == len(manifest.outputs) == 1 else None
+        _LOADED.add(self)
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        """Runs the network, and returns new arrays by output name."""
-        tensors = self._checked(inputs)
-        outputs = {name: np.empty(*form) for name, form in self._outputs.items()}
+        """Runs the network, and returns new arrays by output name. The inputs' shapes choose the size and the batch."""
+        call, tensors = self._prepare(inputs)
+        outputs = {name: np.empty(shape, dtype) for name, shape, dtype in call.outputs}
         tensors += outputs.values()
         with self._lock:
-            self._runner.run(tensors)
-        self._has_run = True
+            self._runner.run(call.entry, call.batch, tensors)
+            self._latest = call
         return outputs
 
     def __call__(self, array: ArrayLike) -> Array:
         """Runs a network that has one input and one output."""
-        if len(self._inputs) != 1 or len(self._outputs) != 1:
-            raise RunError(f"with inputs {list(self._inputs)} and outputs {list(self._outputs)}, call run() instead")
-        (output,) = self.run(dict.fromkeys(self._inputs, array)).values()
-        return output
+        if self._only_input is None:
+            inputs, outputs = ([port.name for port in ports] for ports in (self.manifest.inputs, self.manifest.outputs))
+            raise RunError(f"with inputs {inputs} and outputs {outputs}, call run() instead")
+        return self.run({self._only_input: array}).popitem()[1]
+
+    def time_run(self, inputs: Mapping[str, ArrayLike]) -> float:
+        """Runs one item, and returns the seconds that the library took, which leaves out any copying to reach it."""
+        return self._time(inputs, by_step=False)[0]
 
     def time_steps(self, inputs: Mapping[str, ArrayLike]) -> list[float]:
-        """Runs once, and returns the seconds taken by each of `manifest.steps`."""
-        if not isinstance(self._runner, NativeRunner):
-            raise RunError("steps can be timed only on the machine that a build is for")
-        with self._lock:
-            return self._runner.time_steps([*self._checked(inputs), *(np.empty(*f) for f in self._outputs.values())])
+        """Runs one item, and returns the seconds taken by each of `manifest.steps`."""
+        return self._time(inputs, by_step=True)
 
     def tensor(self, name: str) -> Array:
         """A copy of a layer's output in the latest run. The build needs `memory="keep"`."""
         for kept in self._kept():
             if kept.name == name:
-                return _copy_out(kept, self._runner.arena())
+                return _copy_out(kept, self._arena())
         raise RunError(f"no layer of {self.manifest.name} is named {name!r}")
 
     def tensors(self) -> dict[str, Array]:
         """Copies of every layer's output in the latest run, by name. The build needs `memory="keep"`."""
-        kept, arena = self._kept(), self._runner.arena()
+        kept, arena = self._kept(), self._arena()
         return {tensor.name: _copy_out(tensor, arena) for tensor in kept}
 
     def statistics(self) -> dict[str, Statistics]:
@@ -79,24 +90,50 @@ class Model:
         return {name: _summarise(array) for name, array in self.tensors().items()}
 
     def _kept(self) -> list[KeptTensor]:
-        if not self.manifest.kept:
+        kept = self.manifest.entries[self._latest.entry if self._latest else 0].kept[self.level]
+        if not kept:
             raise RunError('layers\' outputs are kept only by a build made with memory="keep"')
-        if not self._has_run:
+        if not self._latest:
             raise RunError("run the model before reading its layers' outputs")
-        return self.manifest.kept
+        return kept
 
-    def _checked(self, inputs: Mapping[str, ArrayLike]) -> list[Array]:
-        if not hasattr(inputs, "keys") or inputs.keys() != self._inputs.keys():
-            given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__}"
-            raise RunError(f"{self.manifest.name} takes a dict with the inputs {list(self._inputs)}, not {given}")
-        arrays = []
-        for name, (shape, dtype) in self._inputs.items():
+    def _time(self, inputs: Mapping[str, ArrayLike], by_step: bool) -> list[float]:
+        call, tensors = self._prepare(inputs)
+        tensors += [np.empty(shape, dtype) for _, shape, dtype in call.outputs]
+        steps = len(self.manifest.entries[call.entry].steps[self.level])
+        with self._lock:
+            return self._runner.time(call.entry, tensors, steps, 1 if by_step else steps)
+
+    def _arena(self) -> bytes | memoryview:
+        with self._lock:
+            return self._runner.arena()
+
+    def _prepare(self, inputs: Mapping[str, ArrayLike]) -> tuple[Call, list[Array]]:
+        if not hasattr(inputs, "keys"):
+            names = [port.name for port in self.manifest.inputs]
+            raise RunError(f"{self.manifest.name} takes a dict with the inputs {names}, not a {type(inputs).__name__}")
+        arrays, forms = [], []
+        for name in inputs:
             array = np.asarray(inputs[name])
-            if array.shape != shape or array.dtype != dtype:
-                raise RunError(f"input {name!r} must be {dtype} {shape}, not {array.dtype} {array.shape}")
             flags = array.flags
             arrays.append(array if flags.c_contiguous and flags.aligned else array.copy())
-        return arrays
+            forms.append((name, array.shape, array.dtype))
+        if (call := self._calls.get(signature := tuple(forms))) is None:
+            call = self._calls[signature] = choose_call(self.manifest, signature)
+        return call, [arrays[position] for position in call.order] if call.order else arrays
+
+
+_LOADED: weakref.WeakSet[Model] = weakref.WeakSet()
+
+
+def _unlock_after_fork() -> None:
+    """A thread that was in the middle of a run does not exist in the child, so it would never release the lock."""
+    for model in _LOADED:
+        model._lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_after_fork)
 
 
 def _copy_out(kept: KeptTensor, arena: bytes | memoryview) -> Array:
@@ -112,9 +149,10 @@ def _summarise(array: Array) -> Statistics:
     return Statistics(low, high, mean, deviation, int((finite == 0).sum()), array.size - finite.size)
 
 
-def load(folder: str | os.PathLike[str], threads: int = 0) -> Model:
-    """Opens a build. With `threads` 0 it uses as many as the CPUs that this process may use.
+def load(folder: str | os.PathLike[str], threads: int = 0, *, on: str | None = None) -> Model:
+    """Opens a build. With `threads` 0 it uses as many as the CPUs that the process may use.
 
-    A build for another machine runs through its emulator.
+    A build for another machine runs through its emulator, or with `on="ssh://[user@]host[:port]"` on that machine.
+    `on="qemu:Nehalem"` emulates one particular CPU.
     """
-    return Model(Path(folder), threads)
+    return Model(Path(folder), threads, on)

@@ -1,14 +1,16 @@
-"""All that a library is made from: kernels, the order to call them in, and the memory that they work on."""
+"""All that a library is made from: kernels, the orders to call them in, and the memory that they work on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
 
+from netkiln.targets.description import Target
 from netkiln.targets.manifest import Manifest
 
-#: Every address lies in one of these spaces. Port `i`, counting inputs and then outputs, is space FIRST_PORT + i.
+#: Every address lies in one of these spaces. An entry's port `i`, counting inputs and then outputs, is FIRST_PORT + i.
+#: The state is an instance's own, may be written, and lasts from run to run.
 ARENA, WEIGHTS, STATE, FIRST_PORT = range(4)
 #: Kernels may read this far past the end of a tensor in the arena or the weights, and ignore what they find.
 SLACK_BYTES = 2048
@@ -31,10 +33,21 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Level:
+    """The code for one kind of CPU: the steps of each of the manifest's entries."""
+
+    target: Target
+    entries: Sequence[Sequence[Step]]
+
+
+@dataclass(frozen=True)
 class Program:
     manifest: Manifest
-    steps: Sequence[Step]
+    #: Best first. An instance runs the first that its CPU can.
+    levels: Sequence[Level]
     #: Object code by kernel symbol.
     kernels: dict[str, bytes]
-    #: Packed arrays by their offset in the weights.
-    weights: dict[int, NDArray[Any]]
+    #: By their offsets, what makes each of the packed arrays. Few are held at once, and threads share the work.
+    weights: dict[int, Callable[[], NDArray[Any]]]
+    #: Where in the weights lie the `manifest.state_bytes` that each instance's state starts as.
+    initial_state: int = 0

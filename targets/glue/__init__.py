@@ -1,8 +1,8 @@
-"""The C around the kernels: a header, the tables that drive them, and a small runtime."""
+"""The text around the kernels: a header, the tables that drive them, a small runtime, and files for build systems."""
 
 import hashlib
-import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 import jinja2
@@ -11,8 +11,8 @@ import numpy as np
 from netkiln.targets.backend import Backend
 from netkiln.targets.description import Target
 from netkiln.targets.identifiers import distinct_identifiers
-from netkiln.targets.manifest import Manifest
-from netkiln.targets.program import Program
+from netkiln.targets.manifest import Entry, Manifest
+from netkiln.targets.program import FIRST_PORT, Program
 
 FOLDER = Path(__file__).parent
 CPU_BACKEND = Backend(FOLDER / "cpu_backend.h")
@@ -29,12 +29,20 @@ _C_TYPES = {"float32": "float", "float64": "double", "float16": "uint16_t", "boo
 
 @dataclass(frozen=True)
 class _CPort:
-    identifier: str
+    macro: str
     parameter: str
     declaration: str
     shape: list[int]
     count: int
     bytes: int
+
+
+@dataclass(frozen=True)
+class _CEntry:
+    ports: list[_CPort]
+    input_count: int
+    #: The name of each function that runs it, its parameters, and the batch that it asks for.
+    functions: list[tuple[str, str, str]]
 
 
 def private_tag(prefix: str) -> str:
@@ -46,31 +54,42 @@ def private_tag(prefix: str) -> str:
 
 
 def render(template: str, program: Program, target: Target, backend: Backend) -> str:
-    prefix = program.manifest.prefix
+    manifest, prefix = program.manifest, program.manifest.prefix
+    entries = [_c_entry(manifest, entry) for entry in manifest.entries]
+    port_bytes = zip_longest(*([port.bytes for port in entry.ports] for entry in entries), fillvalue=0)
     return _TEMPLATES.get_template(f"{template}.j2").render(
-        manifest=program.manifest,
-        steps=program.steps,
-        kernels=program.kernels,
+        program=program,
+        manifest=manifest,
         target=target,
         backend=backend,
         prefix=prefix,
         PREFIX=prefix.upper(),
         tag=private_tag(prefix),
-        ports=_c_ports(program.manifest),
+        entries=entries,
+        script_entries=[_script_entry(entry) for entry in manifest.entries],
+        space_bytes=[manifest.arena_bytes, manifest.weight_bytes, manifest.state_bytes, *map(max, port_bytes)],
+        first_port=FIRST_PORT,
+        static_link_flags=[*target.platform.libraries, *backend.static_link_flags],
         halide_type=_halide_type,
         private=lambda symbol: symbol.replace(HALIDE_PREFIX, private_tag(prefix)),
     )
 
 
-def _c_ports(manifest: Manifest) -> list[_CPort]:
-    ports = [*manifest.inputs, *manifest.outputs]
-    described = []
-    for index, (port, name) in enumerate(zip(ports, distinct_identifiers(port.name for port in ports), strict=True)):
-        qualifier, parameter = ("const ", f"in_{name}") if index < len(manifest.inputs) else ("", f"out_{name}")
+def _c_entry(manifest: Manifest, entry: Entry) -> _CEntry:
+    given, ports = [*entry.inputs, *entry.outputs], []
+    macros = (manifest.prefix if entry is manifest.entries[0] else f"{manifest.prefix}_{entry.name}").upper()
+    for index, (port, name) in enumerate(zip(given, distinct_identifiers(port.name for port in given), strict=True)):
+        qualifier, parameter = ("const ", f"in_{name}") if index < len(entry.inputs) else ("", f"out_{name}")
         declaration = f"{qualifier}{_C_TYPES.get(port.dtype, f'{port.dtype}_t')} *{parameter}"
-        count = math.prod(port.shape)
-        described.append(_CPort(name, parameter, declaration, port.shape, count, count * np.dtype(port.dtype).itemsize))
-    return described
+        size = port.count * np.dtype(port.dtype).itemsize
+        ports.append(_CPort(f"{macros}_{name.upper()}", parameter, declaration, port.shape, port.count, size))
+    function, parameters = f"{manifest.prefix}_{entry.name}", ", ".join(port.declaration for port in ports)
+    batched = [(f"{function}_batch", f"int batch, {parameters}", "batch")] if manifest.max_batch else []
+    return _CEntry(ports, len(entry.inputs), [(function, parameters, "1"), *batched])
+
+
+def _script_entry(entry: Entry) -> dict[str, object]:
+    return {"name": entry.name, "inputs": [*map(asdict, entry.inputs)], "outputs": [*map(asdict, entry.outputs)]}
 
 
 def _halide_type(name: str) -> str:

@@ -1,7 +1,4 @@
 /* Runs a program on the CPU. Kernels know every shape, so they read nothing of a buffer but its address. */
-#include <stdlib.h>
-#include <sys/mman.h>
-
 #include "workers.h"
 
 enum { NK_HUGE_PAGE = 2 << 20 };
@@ -13,41 +10,51 @@ struct nk_argument {
 
 struct nk_instance {
     nk_pool pool;
+    char *spaces[NK_FIRST_PORT];
+    void *own; /* the workers, then the state */
     void *mapping;
     size_t mapped_bytes;
-    char *arena;
 };
 
 static const char *nk_device_error(void) { return "a kernel failed"; }
 
-/* One mapping holds the arena, then the workers, then each one's scratch. */
+/* Huge pages are contiguous, so they spread evenly over the L2 cache as well as sparing the TLB. */
+static void *nk_map_arena(nk_instance *self, size_t bytes) {
+    size_t page = NK_HAS_HUGE_PAGES && bytes > NK_HUGE_PAGE / 8 ? NK_HUGE_PAGE : NK_LINE;
+    bytes = nk_round_up(bytes, page);
+    if (!(self->mapping = nk_map(self->mapped_bytes = bytes + page))) return NULL;
+    void *start = (void *)nk_round_up((size_t)self->mapping, page);
+    if (page == NK_HUGE_PAGE) nk_prefer_huge_pages(start, bytes);
+    return start;
+}
+
+/* `memory` holds the arena, then each worker's scratch. */
 static int nk_open(nk_instance *self, const nk_program *program, int threads, void *memory) {
-    size_t count = (size_t)(threads ? threads : nk_usable_cpus()), arena_bytes = program->space_bytes[NK_ARENA];
-    size_t bytes = arena_bytes + count * (sizeof(nk_worker) + program->scratch_bytes);
-    /* Huge pages are contiguous, so they spread evenly over the L2 cache as well as sparing the TLB. */
-    size_t page = bytes > NK_HUGE_PAGE / 8 ? NK_HUGE_PAGE : NK_LINE;
-    bytes = (bytes + page - 1) / page * page;
-    void *mapping = mmap(NULL, bytes + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapping == MAP_FAILED) return NK_OUT_OF_MEMORY;
-    self->mapping = mapping;
-    self->mapped_bytes = bytes + page;
-    self->arena = (char *)(((uintptr_t)mapping + page - 1) / page * page);
-    if (page == NK_HUGE_PAGE) madvise(self->arena, bytes, MADV_HUGEPAGE);
+    size_t count = (size_t)(threads && NK_HAS_THREADS ? threads : nk_usable_cpus());
+    size_t arena_bytes = program->space_bytes[NK_ARENA], state_bytes = program->space_bytes[NK_STATE];
+    if (!memory) memory = nk_map_arena(self, arena_bytes + count * program->scratch_bytes);
+    self->own = calloc(1, NK_LINE + count * sizeof(nk_worker) + state_bytes);
+    if (!memory || !self->own) return NK_OUT_OF_MEMORY;
 
     nk_pool *pool = &self->pool;
     pool->count = (int)count;
-    pool->workers = (nk_worker *)(self->arena + arena_bytes);
+    pool->workers = (nk_worker *)nk_round_up((size_t)self->own, NK_LINE);
+    self->spaces[NK_ARENA] = (char *)nk_round_up((size_t)memory, NK_LINE);
+    self->spaces[NK_WEIGHTS] = (char *)program->weights;
+    self->spaces[NK_STATE] = memcpy(pool->workers + count, program->initial_state, state_bytes);
     for (size_t i = 0; i < count; i++) {
         pool->workers[i].pool = pool;
-        pool->workers[i].scratch = (char *)(pool->workers + count) + i * program->scratch_bytes;
+        pool->workers[i].scratch = self->spaces[NK_ARENA] + arena_bytes + i * program->scratch_bytes;
         pool->workers[i].scratch_end = pool->workers[i].scratch + program->scratch_bytes;
     }
+    nk_page_in(program->weights, program->space_bytes[NK_WEIGHTS]);
     return nk_start_workers(pool);
 }
 
 static void nk_close(nk_instance *self, const nk_program *program) {
     nk_stop_workers(&self->pool);
-    if (self->mapping) munmap(self->mapping, self->mapped_bytes);
+    if (self->mapping) nk_unmap(self->mapping, self->mapped_bytes);
+    free(self->own);
 }
 
 static int nk_launch(nk_instance *self, const nk_program *program, const nk_step *step, void *const *ports) {
@@ -58,9 +65,8 @@ static int nk_launch(nk_instance *self, const nk_program *program, const nk_step
     values[1] = &self->pool.count;
     for (int i = 0; i < step->argument_count; i++) {
         const nk_argument *argument = &program->arguments[step->first_argument + i];
-        const void *base = argument->space == NK_ARENA     ? self->arena
-                           : argument->space == NK_WEIGHTS ? (const void *)program->weights
-                                                           : ports[argument->space - NK_FIRST_PORT];
+        void *base = argument->space < NK_FIRST_PORT ? self->spaces[argument->space]
+                                                     : ports[argument->space - NK_FIRST_PORT];
         buffers[i] = (nk_buffer){.host = (uint8_t *)base + argument->offset, .dim = unread};
         values[2 + i] = &buffers[i];
     }
@@ -75,4 +81,4 @@ static int nk_run(nk_instance *self, const nk_program *program, const nk_entry *
     return status;
 }
 
-static void *nk_space(nk_instance *self, const nk_program *program, int space) { return self->arena; }
+static void *nk_space(nk_instance *self, const nk_program *program, int space) { return self->spaces[space]; }

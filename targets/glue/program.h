@@ -50,7 +50,10 @@ typedef struct {
 
 typedef struct nk_argument nk_argument;
 
+/* A network's code for one level of CPU. */
 typedef struct {
+    const char *level;
+    unsigned features;
     const nk_entry *entries;
     const nk_argument *arguments;
     const size_t *space_bytes; /* a port's space is as large as the largest that any entry has in that position */
@@ -76,7 +79,7 @@ static const char *nk_device_error(void);
 static const char *nk_status_text(int status) {
     switch (status) {
     case NK_OK: return "success";
-    case NK_BAD_ARGUMENT: return "a pointer is null, or a number is out of range";
+    case NK_BAD_ARGUMENT: return "a pointer is null, or a number or size is out of range";
     case NK_OUT_OF_MEMORY: return "out of memory";
     case NK_NO_THREAD: return "a worker thread could not be started";
     case NK_DEVICE_FAILED: return nk_device_error();

@@ -2,11 +2,9 @@
 
    Each worker owns a contiguous range of a parallel loop, so it tends to meet the same rows in layer after layer.
    One that runs out steals from the far end of another's range, so a sleeping or descheduled worker delays nobody. */
-#include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
-#include <stdio.h>
-#include <unistd.h>
+
+#include "os.h"
 
 enum { NK_LINE = 128, NK_SPINS_BEFORE_SLEEP = 20000, NK_SPINS_BEFORE_YIELD = 2000 };
 
@@ -15,7 +13,8 @@ typedef int (*nk_task)(void *context, int index, uint8_t *closure);
 /* Precedes each allocation. Halide frees in any order, so space returns once all above it is free. */
 typedef struct nk_allocation {
     struct nk_allocation *below;
-    char *end; /* null if it is on the heap */
+    char *end;
+    void *heap; /* what to free, if it is not in the scratch */
     int is_free;
 } nk_allocation;
 
@@ -25,15 +24,14 @@ typedef struct {
     char *scratch, *scratch_end;
     nk_allocation *top;
     int in_loop;
-    pthread_t thread;
+    nk_thread thread;
 } nk_worker;
 
 typedef struct nk_pool {
     nk_worker *workers; /* the first is the caller's thread */
     int count, started;
-    pid_t process;
-    pthread_mutex_t lock;
-    pthread_cond_t wake;
+    int process;
+    nk_monitor monitor;
     atomic_int sleepers, closing;
     char apart[NK_LINE];
     nk_task task;
@@ -42,10 +40,14 @@ typedef struct nk_pool {
     atomic_int unfinished;
 } nk_pool;
 
+static size_t nk_round_up(size_t value, size_t multiple) { return (value + multiple - 1) / multiple * multiple; }
+
 static void nk_pause(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
-#elif defined(__aarch64__) || defined(__arm__)
+#elif defined(__aarch64__)
+    __asm__ volatile("isb"); /* `yield` takes no time at all */
+#elif defined(__arm__)
     __asm__ volatile("yield");
 #endif
 }
@@ -86,11 +88,11 @@ static void *nk_worker_main(void *argument) {
         int spins = 0;
         while (!nk_is_wanted(self) && ++spins < NK_SPINS_BEFORE_SLEEP) nk_pause();
         if (spins == NK_SPINS_BEFORE_SLEEP) {
-            pthread_mutex_lock(&pool->lock);
+            nk_lock(&pool->monitor);
             atomic_fetch_add(&pool->sleepers, 1);
             /* Once woken it spins again even if its range was stolen, or it would miss every short loop. */
-            if (!nk_is_wanted(self)) pthread_cond_wait(&pool->wake, &pool->lock);
-            pthread_mutex_unlock(&pool->lock);
+            if (!nk_is_wanted(self)) nk_wait(&pool->monitor);
+            nk_unlock(&pool->monitor);
         }
         nk_work(self);
     }
@@ -98,10 +100,10 @@ static void *nk_worker_main(void *argument) {
 }
 
 static void nk_wake_all(nk_pool *pool) {
-    pthread_mutex_lock(&pool->lock);
+    nk_lock(&pool->monitor);
     atomic_store(&pool->sleepers, 0);
-    pthread_cond_broadcast(&pool->wake);
-    pthread_mutex_unlock(&pool->lock);
+    nk_wake_waiters(&pool->monitor);
+    nk_unlock(&pool->monitor);
 }
 
 int HALIDE(do_par_for)(void *context, nk_task task, int min, int extent, uint8_t *closure) {
@@ -125,7 +127,7 @@ int HALIDE(do_par_for)(void *context, nk_task task, int min, int extent, uint8_t
     nk_work(self);
     self->in_loop = 0;
     for (int spins = 0; atomic_load(&pool->unfinished); spins += spins < NK_SPINS_BEFORE_YIELD)
-        spins < NK_SPINS_BEFORE_YIELD ? nk_pause() : (void)sched_yield();
+        spins < NK_SPINS_BEFORE_YIELD ? nk_pause() : nk_yield();
     return 0;
 }
 
@@ -133,13 +135,15 @@ int HALIDE(do_par_for)(void *context, nk_task task, int min, int extent, uint8_t
 void *HALIDE(malloc)(void *context, size_t size) {
     nk_worker *self = context;
     char *start = self->top ? self->top->end : self->scratch;
-    size = NK_LINE + (size + NK_LINE - 1) / NK_LINE * NK_LINE;
+    size = NK_LINE + nk_round_up(size, NK_LINE);
     if (size <= (size_t)(self->scratch_end - start)) {
-        *(nk_allocation *)start = (nk_allocation){self->top, start + size, 0};
+        *(nk_allocation *)start = (nk_allocation){.below = self->top, .end = start + size};
         self->top = (nk_allocation *)start;
     } else {
-        if (posix_memalign((void **)&start, NK_LINE, size)) return NULL;
-        *(nk_allocation *)start = (nk_allocation){0};
+        void *heap = malloc(size + NK_LINE);
+        if (!heap) return NULL;
+        start = (char *)nk_round_up((size_t)heap, NK_LINE);
+        *(nk_allocation *)start = (nk_allocation){.heap = heap};
     }
     return start + NK_LINE;
 }
@@ -148,42 +152,34 @@ void HALIDE(free)(void *context, void *memory) {
     nk_worker *self = context;
     nk_allocation *allocation = (nk_allocation *)((char *)memory - NK_LINE);
     allocation->is_free = 1;
-    if (!allocation->end) free(allocation);
+    if (allocation->heap) free(allocation->heap);
     while (self->top && self->top->is_free) self->top = self->top->below;
 }
 
-/* The CPUs that this process may use: its affinity, within its container's quota. */
-static int nk_usable_cpus(void) {
-    cpu_set_t allowed;
-    long quota, period, cpus = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
-    FILE *limit = fopen("/sys/fs/cgroup/cpu.max", "r");
-    if (limit && fscanf(limit, "%ld %ld", &quota, &period) == 2 && quota < cpus * period)
-        cpus = (quota + period - 1) / period;
-    if (limit) fclose(limit);
-    return (int)cpus;
+static void nk_stop_workers(nk_pool *pool) {
+    if (pool->process != nk_process()) return;
+    atomic_store(&pool->closing, 1);
+    nk_wake_all(pool);
+    for (int i = 1; i < pool->started; i++) nk_join_thread(&pool->workers[i].thread);
+    nk_close_monitor(&pool->monitor);
+    pool->process = 0;
 }
 
 static int nk_start_workers(nk_pool *pool) {
-    pool->process = getpid();
-    pthread_mutex_init(&pool->lock, NULL);
-    pthread_cond_init(&pool->wake, NULL);
+    pool->process = nk_process();
+    pool->closing = 0;
+    nk_open_monitor(&pool->monitor);
+    for (int i = 0; i < pool->count; i++) pool->workers[i].range = 0, pool->workers[i].top = NULL;
     for (pool->started = 1; pool->started < pool->count; pool->started++) {
         nk_worker *worker = &pool->workers[pool->started];
-        if (pthread_create(&worker->thread, NULL, nk_worker_main, worker)) return NK_NO_THREAD;
+        if (nk_start_thread(&worker->thread, nk_worker_main, worker)) return nk_stop_workers(pool), NK_NO_THREAD;
     }
     return NK_OK;
 }
 
-/* A forked child inherits the pool but not its threads. */
+/* A forked child inherits the pool but not its threads, and perhaps in the middle of another thread's run. */
 static int nk_resume_workers(nk_pool *pool) {
-    return pool->count > 1 && pool->process != getpid() ? nk_start_workers(pool) : NK_OK;
-}
-
-static void nk_stop_workers(nk_pool *pool) {
-    if (pool->process != getpid()) return;
-    atomic_store(&pool->closing, 1);
-    nk_wake_all(pool);
-    for (int i = 1; i < pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
-    pthread_cond_destroy(&pool->wake);
-    pthread_mutex_destroy(&pool->lock);
+    pool->workers->top = NULL;
+    pool->workers->in_loop = 0;
+    return pool->count > 1 && pool->process != nk_process() ? nk_start_workers(pool) : NK_OK;
 }

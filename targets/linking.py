@@ -1,0 +1,40 @@
+"""Makes objects into the libraries that each platform expects."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from netkiln.targets.platforms import Platform
+from netkiln.targets.toolchain import cc, zig
+
+_WASM_STACK_BYTES = 1 << 20
+
+
+def archive(platform: Platform, prefix: str, objects: Sequence[str], folder: Path) -> list[str]:
+    """Makes the static library, and returns its name."""
+    form = "darwin" if platform.is_apple else "gnu"
+    zig("ar", f"--format={form}", "rcsD", f"lib{prefix}.a", *objects, folder=folder)
+    return [f"lib{prefix}.a"]
+
+
+def link(platform: Platform, prefix: str, inputs: Sequence[str], exports: Sequence[str], folder: Path) -> list[str]:
+    """Makes the library that a program loads, from objects and flags. Returns the names of the files made."""
+    if not (library := platform.library.format(prefix)):
+        return []
+    made, listing = [library], ""
+    match platform.system:
+        case "linux":
+            listing = f"{{ global: {'; '.join(exports)}; local: *; }};"
+            flags = ["-shared", f"-Wl,--version-script=exports.def,-soname,{library},-z,defs,--gc-sections", "-lm"]
+        case "macos":
+            listing = "\n".join(f"_{name}" for name in exports)
+            flags = ["-shared", f"-Wl,-install_name,@rpath/{library},-exported_symbols_list,exports.def,-dead_strip"]
+        case "windows":
+            listing = "\n".join(["EXPORTS", *exports])
+            made.append(f"{prefix}.lib")
+            flags = ["-shared", "exports.def", f"-Wl,--out-implib,{made[-1]}"]
+        case _:
+            flags = ["-mexec-model=reactor", f"-Wl,-z,stack-size={_WASM_STACK_BYTES}"]
+            flags += [f"-Wl,--export={name}" for name in (*exports, "malloc")]
+    (folder / "exports.def").write_text(f"{listing}\n")
+    cc(platform, "-s", *inputs, *flags, "-o", library, folder=folder)
+    return made
