@@ -33,6 +33,8 @@ _TILING = {
     "rows": int,
     "outer": str,
     "phases": int,
+    "transposed": bool,
+    "depth_lanes": int,
     "prefetch": bool,
     "winograd": dict,
 }

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise, product
 
 from netkiln.dsl.cook_toom import fast_filter, is_available
+from netkiln.dsl.layer import Source, instantiate
 from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.reduce import AlongAxes
 from netkiln.dsl.layers.views import View
-from netkiln.dsl.types import FLOAT32
+from netkiln.dsl.types import FLOAT32, literal
 from netkiln.schedules.cpu.chain import overlaps
 from netkiln.schedules.cpu.loops import ceil_div
 from netkiln.schedules.cpu.tiled import pixel_axes
@@ -39,6 +40,21 @@ def allows_prefetch(spec: StageSpec) -> bool:
         return False
     image, weights, _ = spec.anchor_inputs
     return (weights.shape[1] if spec.window else image.shape[-1]) > 1
+
+
+def allows_transposing(spec: StageSpec) -> bool:
+    if spec.channel_axis is not None or not spec.anchor.is_builtin:
+        return False
+    sources = [Source(operand, lambda _, dtype=operand.dtype: literal(0, dtype)) for operand in spec.anchor_inputs]  # type: ignore[misc]
+    return not instantiate(spec.anchor, spec.nodes[0].type, sources).steps
+
+
+def depth_lane_counts(spec: StageSpec, most: int) -> list[int]:
+    """The vector widths that can run along the stage's input channels."""
+    if not allows_prefetch(spec) or getattr(spec.anchor, "groups", 1) > 1 or spec.nodes[0].type.dtype != FLOAT32:
+        return []
+    image, axis = spec.operands[0], 1 if spec.window else -1
+    return [n for n in (4, 8, 16) if n <= most and image.type.shape[axis] % n == 0 and image.layout.is_contiguous(axis)]
 
 
 def winograd_sizes(spec: StageSpec) -> list[tuple[int, int]]:
@@ -99,6 +115,21 @@ def _tiling_faults(spec: StageSpec, tiling: Tiling) -> Iterator[Fault]:
     ):
         yield "phases", "1, or for a reshape a divisor of the axis up to 8"
     block = [1, 1] if is_fold else [*(spec.shape[axis] for axis in pixel_axes(spec, tiling.axis)), 1, 1]
+    if tiling.transposed:
+        if (
+            not allows_transposing(spec)
+            or tiling.axis not in spec.output.layout.order[1:]
+            or tiling.width > tiling.lanes
+        ):
+            yield "transposed", "false, except for one vector along an outer axis of a layer that has no steps"
+        block[1] = 1
+    if tiling.depth_lanes != 1 and (
+        tiling.depth_lanes not in depth_lane_counts(spec, 64) or tiling.lanes > 1 or tiling.winograd or tiling.prefetch
+    ):
+        yield (
+            "depth_lanes",
+            f"1, or with one lane and neither Winograd nor prefetch one of {depth_lane_counts(spec, 64)}",
+        )
     if tiling.winograd:
         yield from _winograd_faults(spec, tiling)
         block = [tiling.winograd.across, tiling.winograd.down]
@@ -132,6 +163,8 @@ def _chain_faults(specs: Sequence[StageSpec], schedule: GroupSchedule) -> Iterat
             yield "winograd", "null in a group of several stages"
         if tiling.prefetch:
             yield "prefetch", "false in a group of several stages"
+        if tiling.transposed:
+            yield "transposed", "false in a group of several stages"
         if tiling.axis != 1:
             yield "axis", "1 in a group of several stages"
         if schedule.band and tiling.rows > 1:

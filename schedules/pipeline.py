@@ -71,6 +71,9 @@ def _define_stage(spec: StageSpec, tiling: Tiling, sources: list[Source]) -> Sta
         sources.append(Source(node.type, lambda _, value=value: value))  # type: ignore[misc]
     result = hl.Func(spec.anchor.kind if spec.anchor.is_builtin else "custom")
     result[coordinates(len(spec.shape))] = value
+    if tiling.transposed:
+        steps, result = (*steps, result), hl.Func("turned")
+        result[coordinates(len(spec.shape))] = steps[-1][coordinates(len(spec.shape))]
     extents = list(spec.shape)
     if (axis := spec.channel_axis) is not None:  # whole vectors are cheaper than masked ones
         extents[axis] = min(round_up(extents[axis], tiling.lanes), spec.output.layout.room[axis])

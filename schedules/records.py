@@ -37,6 +37,10 @@ class Tiling:
     outer: Literal["pixels", "channels"] = "pixels"
     #: This many neighbours along `axis` are computed as separate vectors, then interleaved.
     phases: int = 1
+    #: Whether the tile is computed along `axis` and turned in registers, for an output laid out along another.
+    transposed: bool = False
+    #: With few outputs, vectors of this many run along the input channels instead, and are summed at the end.
+    depth_lanes: int = 1
     #: Whether each panel of weights is fetched while the one before it is in use.
     prefetch: bool = False
     winograd: Winograd | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from netkiln.dsl.network import Network
-from netkiln.dsl.rewrites import long_sums, patterns, scales, shapes
+from netkiln.dsl.rewrites import convolutions, long_sums, patterns, scales, shapes
 from netkiln.dsl.tensor import Tensor
 
 Rule = Callable[[Tensor], Tensor | None]
@@ -13,6 +13,7 @@ PHASES: tuple[Sequence[Rule], ...] = (
     (shapes.drop_identity, *patterns.RULES),
     long_sums.RULES,
     (*shapes.RULES, *scales.RULES),
+    (*shapes.RULES, *convolutions.RULES),
 )
 
 

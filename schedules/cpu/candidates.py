@@ -9,14 +9,20 @@ from itertools import product
 from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.matmul import Matmul
 from netkiln.dsl.layers.reduce import AlongAxes
-from netkiln.dsl.layers.views import Reshape, matching_runs
+from netkiln.dsl.layers.views import Reshape, Transpose, View, matching_runs
 from netkiln.schedules.cpu.cost import FLOAT, Machine, Product, product_of, stage_cycles, winograd_product
 from netkiln.schedules.cpu.folds import SHORT_FOLD
 from netkiln.schedules.cpu.loops import ceil_div
 from netkiln.schedules.families import WEIGHTS
 from netkiln.schedules.flattening import as_tiled
 from netkiln.schedules.layout import vector_width
-from netkiln.schedules.legality import allows_prefetch, allows_winograd, winograd_sizes
+from netkiln.schedules.legality import (
+    allows_prefetch,
+    allows_transposing,
+    allows_winograd,
+    depth_lane_counts,
+    winograd_sizes,
+)
 from netkiln.schedules.records import Tiling, Winograd
 from netkiln.schedules.spec import StageSpec
 from netkiln.targets.description import Cpu
@@ -32,11 +38,11 @@ def ranked_tilings(spec: StageSpec, machine: Machine) -> list[tuple[float, Tilin
     """Tilings with their cycles, for a stage that is a kernel by itself."""
     (spec,) = as_tiled([spec])
     if spec.channel_axis is None:
-        tilings = [generic_tiling(spec, machine.cpu)]
+        tilings = [_transposing_tiling(spec, machine.cpu) or generic_tiling(spec, machine.cpu)]
     else:
         tilings = [*direct_tilings(spec, machine.cpu), *_winograd_tilings(spec, machine)]
         if allows_prefetch(spec) and spec.operands[WEIGHTS].type.nbytes > machine.cpu.l1_bytes:
-            tilings += [replace(tiling, prefetch=True) for tiling in tilings]
+            tilings += [replace(tiling, prefetch=True) for tiling in tilings if tiling.depth_lanes == 1]
     return sorted(((stage_cycles(spec, tiling, machine), tiling) for tiling in tilings), key=lambda pair: pair[0])
 
 
@@ -72,6 +78,9 @@ def direct_tilings(spec: StageSpec, cpu: Cpu) -> Iterator[Tiling]:
         if tiling.rows == 1 or not any(span.before or span.after for span in spec.window[:-1]):
             yield tiling
             yield replace(tiling, outer="channels")
+    if block.channels <= cpu.lanes() // 2 and (counts := depth_lane_counts(spec, cpu.lanes())):
+        for tiling in _register_tiles(replace(block, rows=1), axis, 1, cpu, cpu.registers // 3):
+            yield replace(tiling, depth_lanes=counts[-1])
 
 
 def _winograd_tilings(spec: StageSpec, machine: Machine) -> Iterator[Tiling]:
@@ -118,6 +127,27 @@ def generic_tiling(spec: StageSpec, cpu: Cpu) -> Tiling:
     # A fold needs several vectors in flight to hide its latency.
     counts = [count for count in (2, 4) if axis == order[0] and shape[axis] % (count * lanes) == 0]
     return Tiling(axis, lanes, max(counts, default=1))
+
+
+def _transposing_tiling(spec: StageSpec, cpu: Cpu) -> Tiling | None:
+    """For a stage whose input is contiguous along another axis than its output is."""
+    source = next((operand for operand in spec.operands if not operand.is_constant), None)
+    order = spec.output.layout.order
+    if source is None or source.type.rank != len(spec.shape) or not source.layout.order or not order:
+        return None
+    axis = source.layout.order[0]
+    if isinstance(spec.anchor, View):
+        if not isinstance(spec.anchor, Transpose):
+            return None
+        axis = spec.anchor.order.index(axis)
+    if (
+        axis not in order[1:]
+        or min(spec.shape[axis], spec.shape[order[0]]) < SHORT_FOLD
+        or not allows_transposing(spec)
+    ):
+        return None
+    lanes, columns = (min(cpu.lanes(), 1 << (spec.shape[along].bit_length() - 1)) for along in (axis, order[0]))
+    return Tiling(axis, lanes, columns=columns, transposed=True)
 
 
 def _interleaved_sources(spec: StageSpec, axis: int) -> int:

@@ -18,6 +18,7 @@ from netkiln.schedules.cpu.folds import schedule_folds
 from netkiln.schedules.cpu.loops import GUARD, ROUND_UP, ceil_div, in_parallel
 from netkiln.schedules.cpu.prefetch import prefetch_weights
 from netkiln.schedules.cpu.tiled import schedule_tiles
+from netkiln.schedules.cpu.transposing import schedule_transposing
 from netkiln.schedules.cpu.winograd import schedule_winograd
 from netkiln.schedules.pipeline import StageFuncs
 from netkiln.schedules.records import GroupSchedule
@@ -35,8 +36,12 @@ def schedule_chain(stages: Sequence[StageFuncs], schedule: GroupSchedule, thread
     elif tiling.winograd:
         schedule_winograd(last, tiling, threads if schedule.parallel else None, cpu.lanes())
     else:
-        is_fold = isinstance(last.spec.anchor, AlongAxes)
-        loops = schedule_folds(last, tiling) if is_fold else schedule_tiles(last, tiling, last.extents)
+        if isinstance(last.spec.anchor, AlongAxes):
+            loops = schedule_folds(last, tiling)
+        else:
+            loops = (
+                schedule_transposing(last, tiling) if tiling.transposed else schedule_tiles(last, tiling, last.extents)
+            )
         if tiling.prefetch:
             passes, loops = (loops[:-1], loops[-1:]) if tiling.outer == "channels" else ([], loops)
             prefetch_weights(last.steps[0], last, tiling.width, last.result, passes)

@@ -71,7 +71,8 @@ class Product:
         fetch = tiling.width * FLOAT * machine.reread(weights_reread)
         step = _overlapped(sums / cpu.multiply_adds, loads / cpu.loads, fetch, cpu.multiply_add_latency)
         step += fetch * tiling.prefetch / 2  # prefetched lines take their turn at the L2 cache too
-        tile = self.depth * (step + _LOOP_OVERHEAD / self.run) + sums * self.finish + _TILE_OVERHEAD
+        finish = self.finish + math.log2(tiling.depth_lanes) * 1.25
+        tile = self.depth * (step / tiling.depth_lanes + _LOOP_OVERHEAD / self.run) + sums * finish + _TILE_OVERHEAD
         return self.passes(tiling) * self.panels(tiling) * tile
 
 

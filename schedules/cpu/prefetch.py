@@ -36,7 +36,9 @@ def prefetch_weights(sums: hl.Func, stage: StageFuncs, width: int, consumer: hl.
     ahead = max(depth if count > 1 else 0, _LEAST_DISTANCE // (4 * width))
     # The prefetches go with a copy of the row into registers, a line at a time: Halide 21 skips parts of longer ones.
     row, size, line = weights.in_(sums), math.gcd(width, _LINE_FLOATS), hl.Var("line")
-    row.compute_at(sums, term).split(row.args()[0], line, lane, size, ROUND_UP).vectorize(lane).unroll(line)
+    row.compute_at(sums, term).split(row.args()[0], line, lane, size, ROUND_UP).vectorize(lane)
+    if width > size:
+        row.unroll(line)
     # Asking for a line twice would hold up others, so the prefetches not needed name the row that is being read.
     lines = width // size
     target = ahead * lines + hl.i32(hl.u32((number * run + step) * lines) // count)

@@ -7,10 +7,11 @@ for each tile (pixels, then panels of channels, or the reverse):
 """
 
 from collections.abc import Sequence
+from itertools import product
 
 import halide as hl
 
-from netkiln.schedules.cpu.loops import GUARD, SHIFT, Loop, ceil_div, in_registers, in_vectors, unrolled
+from netkiln.schedules.cpu.loops import GUARD, SHIFT, Loop, ceil_div, in_registers, in_vectors, lane, unrolled
 from netkiln.schedules.layout import row_major
 from netkiln.schedules.pipeline import StageFuncs
 from netkiln.schedules.records import Tiling
@@ -55,19 +56,45 @@ def schedule_tiles(
     single = [variable for variable in at if variable.name() not in used]
     func.reorder(*[*tile, *inner, *single, *(loop.variable for loop in loops), *outer])
 
+    if spec.channel_axis is not None:  # the tests that would be peeled off are few and well predicted
+        func.never_partition_all()
+
     accumulates = stage.accumulates
     for step in stage.steps:
         step.compute_at(func, loops[0].variable) if accumulates else step.compute_root()
     if accumulates:
         sums = stage.steps[0]
-        tile = in_registers(sums, at[tiling.axis], [loop.variable for loop in pixels[:2]], tiling)
+        unrolled_pixels = [loop.variable for loop in pixels[:2]]
+        if tiling.depth_lanes > 1:
+            _sum_along_depth(
+                sums, [at[tiling.axis], *unrolled_pixels], tiling, hl.LoopLevel(func, loops[0].variable), spec
+            )
+            return loops
+        tile = in_registers(sums, at[tiling.axis], unrolled_pixels, tiling)
         if spec.channel_axis is not None:
             order_reduction(sums, tile, spec, tiling, meets_padding=True)
         else:
             sums.update().reorder(*[*tile, *sums.rvars(0)])
-    if spec.channel_axis is not None:  # the tests that would be peeled off are few and well predicted
-        func.never_partition_all()
     return loops
+
+
+def _sum_along_depth(sums: hl.Func, tile: list[hl.Var], tiling: Tiling, level: hl.LoopLevel, spec: StageSpec) -> None:
+    """Keeps a vector of partial sums for each output, and adds its lanes together at the end."""
+    depth, *taps = sums.rvars(0)[::-1]
+    chunk, within = hl.RVar("chunk"), hl.RVar("within")
+    partial = sums.update().split(depth, chunk, within, tiling.depth_lanes).rfactor(within, lane)
+    partial.compute_at(level).reorder_storage(lane, *sums.args()).store_in(hl.MemoryType.Stack)
+    sums.bound_extent(tile[0], tiling.vectors)
+    partial.reorder(lane, *tile).vectorize(lane)
+    partial.update().reorder(lane, *tile, chunk, *taps).vectorize(lane).never_partition_all()
+    if spec.window and spec.window[-1].taps <= _MOST_UNROLLED_TAPS:
+        partial.update().unroll(taps[0])
+    sums.update().reorder(within, *tile).atomic().vectorize(within)
+    several = [
+        loop for loop, size in zip(tile, (tiling.vectors, tiling.columns, tiling.rows), strict=False) if size > 1
+    ]
+    for stage, variable in product((sums, sums.update(), partial, partial.update()), several):
+        stage.unroll(variable)
 
 
 def order_reduction(sums: hl.Func, tile: list[hl.Var], spec: StageSpec, tiling: Tiling, meets_padding: bool) -> None:

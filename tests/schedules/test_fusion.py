@@ -61,3 +61,37 @@ def test_a_long_elementwise_chain_is_divided():
         return layers
 
     check(repeated(nk.tanh), repeated(np.tanh), IMAGE)
+
+
+def test_growing_concatenations_share_their_memory():
+    def layers(module, conv):
+        def function(x):
+            parts = [conv(x, WEIGHTS)]
+            for count in range(1, 5):
+                parts.append(conv(module(parts, 1), normal(16, 16 * count, 1, 1)))
+            return conv(module(parts, 1), normal(3, 80, 1, 1))
+
+        return function
+
+    assert stages(layers(nk.concat, nk.conv)) == ["conv"] * 6
+    check(layers(nk.concat, nk.conv), layers(np.concatenate, reference.conv), IMAGE)
+
+
+def test_a_shuffle_between_convolutions_is_one_copy():
+    def layers(module, conv):
+        def function(x):
+            pairs = module.reshape(conv(x, normal(58, 16, 1, 1)), (1, 2, 29, 6, 7))
+            shuffled = module.reshape(module.transpose(pairs, (0, 2, 1, 3, 4)), (1, 58, 6, 7))
+            return conv(shuffled[:, 29:], normal(5, 29, 1, 1))
+
+        return function
+
+    assert stages(layers(nk, nk.conv)) == ["conv", "reshape", "conv"]
+    check(layers(nk, nk.conv), layers(np, reference.conv), IMAGE)
+
+
+def test_transposes_of_ragged_squares():
+    def layers(module):
+        return lambda x: [module.transpose(x, order) for order in ((0, 2, 1), (2, 1, 0), (1, 2, 0))]
+
+    check(layers(nk), layers(np), normal(9, 70, 21))

@@ -51,16 +51,8 @@ def random_schedule(rng, specs):
             tiles = Winograd(*rng.integers([2, 1, 1, 1], [7, 7, 4, 6]).tolist())
             sizes = rng.choice([4, 8, 16]), *rng.integers(1, [4, 6, 3])
             outer = str(rng.choice(["pixels", "channels"]))
-            tilings.append(
-                Tiling(
-                    1,
-                    *map(int, sizes),
-                    outer,
-                    1,
-                    bool(rng.integers(2)) and len(specs) == 1,
-                    tiles if len(specs) == 1 and rng.random() < 0.9 else None,
-                )
-            )
+            prefetch, winograd = (len(specs) == 1 and bool(rng.random() < share) for share in (0.5, 0.9))
+            tilings.append(Tiling(1, *map(int, sizes), outer, prefetch=prefetch, winograd=tiles if winograd else None))
         form = [int(rng.choice(values)) if len(specs) > 1 else 0 for values in ([0, 1, 2, 3], [0, 0, 16, 24])]
         schedule = GroupSchedule(tuple(tilings), *form, parallel=bool(rng.integers(2)))
         if not any(faults(specs, schedule)):
@@ -154,7 +146,7 @@ def test_raw_directives():
         n, c, y, x = at
         calls.append(lanes)
         output.reorder(c, x, y, n).vectorize(c, 4).parallel(y)
-        steps[0].compute_at(output, x).vectorize(c, 4)
+        steps[0].compute_at(output, x).vectorize(c, 4).update().vectorize(c, 4)
 
     net, inputs, expected = block()
     assert_matches(run(net, inputs, schedule={"project": by_rows})["y0"], expected)
