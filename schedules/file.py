@@ -37,6 +37,7 @@ _TILING = {
     "depth_lanes": int,
     "prefetch": bool,
     "winograd": dict,
+    "panel": int,
 }
 _GROUP = {"method": str, "band": int, "channels": int, "parallel": bool}
 _IDENTITY = {"name": str, "layers": str, "shape": list}

@@ -106,6 +106,8 @@ def _tiling_faults(spec: StageSpec, tiling: Tiling) -> Iterator[Fault]:
         yield "outer", "'pixels' or 'channels'"
     if tiling.prefetch and not allows_prefetch(spec):
         yield "prefetch", "false, except for constant weights with several input channels"
+    if tiling.panel and (tiling.prefetch or tiling.panel not in range(0, MOST_WIDTH + 1, max(tiling.lanes, 1))):
+        yield "panel", f"0, or with no prefetch a multiple of the lanes up to {MOST_WIDTH}"
     is_fold = isinstance(spec.anchor, AlongAxes)
     extent = (*(spec.anchor_inputs[0].shape if is_fold else spec.shape), 1)[tiling.axis]
     if spec.channel_axis is None and tiling.width > extent:

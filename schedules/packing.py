@@ -26,17 +26,17 @@ def scheduled(spec: StageSpec, tiling: Tiling) -> StageSpec:
         weights = TensorType((*weights.shape[:2], *(len(part.weights) for part in layer.filters)), weights.dtype)
         nodes = (replace(nodes[0], layer=layer), *nodes[1:])
     operands = list(spec.operands)
-    operands[WEIGHTS] = Operand(weights, _in_panels(weights, tiling.width, tiling.depth_lanes), True)
+    operands[WEIGHTS] = Operand(weights, _in_panels(weights, tiling), True)
     return replace(spec, operands=tuple(operands), nodes=nodes)
 
 
-def _in_panels(weights: TensorType, width: int, depth_lanes: int) -> Layout:
+def _in_panels(weights: TensorType, tiling: Tiling) -> Layout:
     """Memory order: panel, taps, input channel, output channel within the panel."""
     outputs, depth, *taps = weights.shape
-    panel = width if depth_lanes == 1 else 1
+    panel = tiling.panel or (tiling.width if tiling.depth_lanes == 1 else 1)
     tap_strides = [panel * depth * math.prod(taps[axis + 1 :]) for axis in range(len(taps))]
     strides = (panel * depth * math.prod(taps), panel, *tap_strides)
-    return Layout(strides, (round_up(outputs, width), depth, *taps), panel=panel)
+    return Layout(strides, (round_up(round_up(outputs, tiling.width), panel), depth, *taps), panel=panel)
 
 
 def pack(values: Array, spec: StageSpec, position: int) -> Array:

@@ -44,6 +44,8 @@ class Tiling:
     #: Whether each panel of weights is fetched while the one before it is in use.
     prefetch: bool = False
     winograd: Winograd | None = None
+    #: The width of the weights' panels, where they are shared with a kernel of another tile; 0 is this tile's.
+    panel: int = 0
 
     @property
     def width(self) -> int:
