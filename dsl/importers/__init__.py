@@ -19,11 +19,13 @@ def read(
     shapes: Mapping[str, Sequence[int]] | None = None,
     outputs: Sequence[str] | None = None,
     operators: Mapping[str, Translation] | None = None,
+    table: str | os.PathLike[str] | None = None,
 ) -> Network:
     """Imports an ONNX, ncnn, Caffe or TFLite model.
 
     `shapes` fixes inputs' shapes by name, and `outputs` cuts the graph at those tensors. `operators` adds translations:
-    each function gets a node's inputs, then its attributes as keywords, and returns its outputs.
+    each function gets a node's inputs, then its attributes as keywords, and returns its outputs. `table` is a
+    calibration table from ncnn2table, which makes a float ncnn model compute in int8.
 
     >>> net = nk.read("model.onnx", operators={"Swish": lambda x, *, alpha=1.0: x * nk.sigmoid(x * alpha)})
     """
@@ -31,8 +33,12 @@ def read(
     if path.suffix.lower() not in FORMATS:
         hint = "; for ncnn or Caffe, name the text file beside it" if path.suffix.lower() in _WEIGHTS else ""
         raise ModelFileError(f"{path} is not a kind of model that netkiln reads: {', '.join(FORMATS)}{hint}")
+    if table is not None and path.suffix.lower() != ".param":
+        raise ModelFileError(f"the calibration table {table} is for an ncnn model, and {path} is not one")
     check_file(path)
     reader = import_module(f"{__name__}.{FORMATS[path.suffix.lower()]}")
     outputs = [outputs] if isinstance(outputs, str) else outputs
-    network: Network = reader.read(Request(path, shapes or {}, outputs, operators or {}))
+    network: Network = reader.read(
+        Request(path, shapes or {}, outputs, operators or {}, None if table is None else Path(table))
+    )
     return network

@@ -33,8 +33,6 @@ Translation: TypeAlias = Callable[..., Any]
 #: Works out the outputs of a node whose inputs are all arrays, or returns None to have it translated.
 Folding: TypeAlias = Callable[["Node", Sequence[Array | None]], Sequence[Array] | None]
 
-QUANTISED = "quantised models are not supported, so import the float model"
-
 _CONTEXT = ("node", "net")
 _Function = TypeVar("_Function", bound=Translation)
 _Choice = TypeVar("_Choice")
@@ -80,6 +78,7 @@ class Request:
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     outputs: Sequence[str] | None = None
     operators: Mapping[str, Translation] = field(default_factory=dict)
+    table: Path | None = None
 
 
 class Operators(dict[str, Translation]):

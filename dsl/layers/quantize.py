@@ -118,7 +118,7 @@ def _quantized(x: hl.Expr, *scale: hl.Expr, levels: Levels, ties: Ties, is_inver
     if ties == "away":
         steps += 0.5 if levels.low >= levels.zero else hl.select(steps < 0, -0.5, 0.5)
     if levels.dtype.kind == "f":
-        whole = hl.trunc(steps) if ties == "away" else hl.round(steps)
+        whole = hl.f32(hl.i32(steps)) if ties == "away" else steps + _ROUNDER - _ROUNDER
         return hl.strict_float(whole + levels.zero if levels.zero else whole)
     if ties == "even" and levels.dtype.itemsize < 4:
         whole = hl.reinterpret(hl.Int(32), hl.strict_float(steps + _ROUNDER))
@@ -186,7 +186,9 @@ def dequantize_linear(
 def _parameters(x: Tensor, scale: ArrayLike, zero: ArrayLike, dtype: DType, axis: int, group: int) -> tuple[Array, ...]:
     with np.errstate(over="ignore"):
         scales, zeros, limits = np.asarray(scale, FLOAT32), np.asarray(zero), np.iinfo(dtype)
-    if (bad := scales[~np.isfinite(scales) | (scales < np.finfo(FLOAT32).tiny)]).size:
+    # Tools give a channel of zero weights a scale of 0, which is harmless as nothing is divided by it.
+    least = 0 if x.is_constant and x.dtype == dtype else np.finfo(FLOAT32).tiny
+    if (bad := scales[~np.isfinite(scales) | (scales < least)]).size:
         raise ShapeError(f"a scale must be positive and finite, not {bad[0]}")
     if (bad := zeros[(zeros < limits.min) | (zeros > limits.max) | (zeros % 1 != 0)]).size:
         raise ShapeError(f"a zero point must be an integer that {dtype} holds, not {bad[0]}")

@@ -4,25 +4,39 @@ from functools import partial
 
 from netkiln.dsl.layers.quantize import Dequantize, Quantize
 from netkiln.dsl.network import Network
-from netkiln.dsl.quantization import moves, products, requantize, statistics
+from netkiln.dsl.quantization import moves, products, requantize, statistics, storage
 from netkiln.dsl.quantization.products import Arithmetic
-from netkiln.dsl.rewrites import apply_rules, shapes
+from netkiln.dsl.rewrites import Rule, apply_rules, shapes
+from netkiln.dsl.tensor import Tensor
 
 
 def is_quantized(net: Network) -> bool:
     return any(isinstance(tensor.layer, Quantize | Dequantize) for tensor in net.layers())
 
 
-def lower_to_integers(net: Network, arithmetic: Arithmetic) -> None:
-    """Rewrites `net` in place. `arithmetic` decides how integers are stored, and never what they come to."""
+def lower_to_integers(net: Network, arithmetic: Arithmetic, keep: bool = False) -> None:
+    """Rewrites `net` in place. `arithmetic` decides how integers are stored, and never what they come to.
+
+    With `keep`, quantised tensors stay in the types that the network gave them, and under their names.
+    """
     if not is_quantized(net):
         return
-    in_integers = partial(products.in_integers, arithmetic=arithmetic)
-    for rules in (
+    phases: list[tuple[Rule, ...]] = [
         (shapes.drop_identity, shapes.merge_views, *moves.RULES),
-        (in_integers, *statistics.RULES, moves.sink_dequantize),
-        requantize.ROUNDING_RULES,
-        (partial(requantize.store_for_readers, dtype=arithmetic.operand),),
-        requantize.STORAGE_RULES,
-    ):
-        apply_rules(net, rules)
+        (partial(products.in_integers, arithmetic=arithmetic), *statistics.RULES, moves.sink_dequantize),
+        requantize.RULES,
+    ]
+    if not keep:
+        phases += [(partial(storage.store_for_readers, dtype=arithmetic.operand),), storage.RULES]
+    successors: dict[Tensor, Tensor] = {}
+
+    def recorded(rule: Rule, tensor: Tensor) -> Tensor | None:
+        if (replacement := rule(tensor)) is not None:
+            successors[tensor] = replacement
+        return replacement
+
+    for rules in phases:
+        apply_rules(net, [partial(recorded, rule) for rule in rules])
+    for name in net.names:
+        while net.names[name] in successors:
+            net.names[name] = successors[net.names[name]]

@@ -78,17 +78,15 @@ def _parameters(
         return None
     scale, zeros = scales[:, 0] * step, np.zeros(len(integers), np.int64)
     if bias and (offsets := constant_integers(bias)) and np.allclose(offsets[1], scale, rtol=1e-5, atol=0):
-        return _Parameters(integers, offsets[0], scale, zeros)
+        # A channel of tiny weights has a huge bias, which would widen all the sums. It is added after them instead.
+        is_huge = abs(offsets[0]) > (2**23 if integers.shape[1] == 1 else 2**30)
+        return _Parameters(integers, offsets[0] * ~is_huge, scale, offsets[0] * is_huge * scale)
     return _Parameters(integers, zeros, scale, bias.value if bias else zeros)
 
 
 def _convolved(layer: Conv, x: Scaled, found: _Parameters, arithmetic: Arithmetic) -> Tensor:
     net = x.integers.network
-    if (
-        layer.groups > 1
-        and found.weights.shape[1] == 1
-        and exact_type(found.largest_sum(x.levels.reach), True) == FLOAT32
-    ):
+    if found.weights.shape[1] == 1 < layer.groups and exact_type(found.largest_sum(x.levels.reach), True) == FLOAT32:
         # No dot product helps across channels that stay apart, and a float multiply-add is one instruction everywhere.
         return layer(x.centred(FLOAT32), *(net.constant(part, FLOAT32) for part in found[:2]))
     x = _as_operand(x, found, arithmetic)

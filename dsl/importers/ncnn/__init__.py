@@ -8,10 +8,12 @@ from netkiln.dsl.importers.common import Graph, Node, Port, Request, blamed, req
 from netkiln.dsl.importers.ncnn import arithmetic, detection, linear, normalization, shapes, windows  # noqa: F401
 from netkiln.dsl.importers.ncnn.expressions import letters
 from netkiln.dsl.importers.ncnn.param import Record, read_param
+from netkiln.dsl.importers.ncnn.quantized import with_table
 from netkiln.dsl.importers.ncnn.table import OPERATORS as OPERATORS
 from netkiln.dsl.importers.ncnn.weights import Stored, WeightFile
 from netkiln.dsl.network import Network
 from netkiln.dsl.types import Array
+from netkiln.errors import ModelFileError
 
 
 def read(request: Request) -> Network:
@@ -27,9 +29,13 @@ def read(request: Request) -> Network:
     needed = common.needed_nodes(graph, request)
     common.check_support(needed, OPERATORS, request)
 
-    constants = _weights(layers, needed, request)
+    try:
+        constants = _weights(layers, needed, request)
+    except ModelFileError as error:
+        constants = _weights_of_2018(layers, needed, request, error)
     nodes = [replace(node, inputs=[*node.inputs, *arrays]) for node, arrays in layers]
     graph = replace(graph, nodes=nodes, constants=constants)
+    graph = with_table(graph, request.table) if request.table else graph
     return common.name_sources(common.translate(graph, OPERATORS, request), graph)
 
 
@@ -51,6 +57,20 @@ def _layer(record: Record, request: Request) -> tuple[Node, dict[str, Stored]]:
                 attributes = declaration.attributes(record.parameters)
     node = Node(record.type, record.name, record.inputs, record.outputs, attributes)
     return node, {f"{' '.join(record.outputs)} weights {index}": stored for index, stored in enumerate(arrays)}
+
+
+def _weights_of_2018(
+    layers: Sequence[tuple[Node, dict[str, Stored]]], needed: Sequence[Node], request: Request, error: ModelFileError
+) -> dict[str, Array]:
+    """Nothing but its length tells that a file has the older layout of int8 scales. If not, `error` stands."""
+    older = [
+        (node, {name: stored._replace(size=stored.size + stored.surplus_in_2018) for name, stored in arrays.items()})
+        for node, arrays in layers
+    ]
+    try:
+        return _weights(older, needed, request)
+    except ModelFileError:
+        raise error from None
 
 
 def _weights(

@@ -10,6 +10,7 @@ import netkiln.dsl as nk
 from netkiln.dsl.importers import classic
 from netkiln.dsl.importers.common import Value, choose, require
 from netkiln.dsl.importers.ncnn.arithmetic import fused_activation
+from netkiln.dsl.importers.ncnn.quantized import Scales, weight_scale_count
 from netkiln.dsl.importers.ncnn.table import layer
 from netkiln.dsl.importers.ncnn.weights import Stored, tagged
 from netkiln.dsl.network import Network
@@ -18,7 +19,13 @@ from netkiln.dsl.types import Array, Shape
 
 
 def weights_and_bias(p: Any) -> list[Stored]:
-    return [tagged(p.size), Stored(p.outputs if p.has_bias else 0)]
+    """An int8 layer's bias and scales are read as one array."""
+    biases, term, groups = p.outputs if p.has_bias else 0, getattr(p, "int8", 0), getattr(p, "groups", None)
+    if not term:
+        return [tagged(p.size), Stored(biases)]
+    scales = weight_scale_count(term, p.outputs, groups) + 1 + (term > 100)
+    surplus = groups - 1 if groups and term == 1 else 0
+    return [Stored(p.size, is_tagged=True, has_scales=True), Stored(biases + scales, surplus_in_2018=surplus)]
 
 
 def _swapped(x: Tensor) -> Tensor:
@@ -32,12 +39,18 @@ def inner_product(
     bias: Array | None = None,
     *,
     outputs: int = 0,
+    has_bias: int = 0,
+    int8: int = 0,
     activation: int = 0,
     activation_values: Sequence[float] = (),
 ) -> Tensor:
     matrix = weights.reshape(outputs, -1)
     is_by_row = x.rank == 3 and x.shape[2] == matrix.shape[1]
-    return fused_activation(nk.dense(x, matrix, bias, axis=2 if is_by_row else 1), activation, activation_values)
+    operands: tuple[Tensor, Value, Array | None] = x, matrix, bias
+    if int8 and bias is not None:
+        scales = Scales.of(bias, int8, bool(has_bias), outputs, None)
+        operands = *scales.dequantized(scales.quantized(x), matrix), scales.bias
+    return fused_activation(nk.dense(*operands, axis=2 if is_by_row else 1), activation, activation_values)
 
 
 def _addend_shape(kind: int, m: int, n: int) -> Shape:

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import QUANTISED, Operators, Translation, attributes_of, require
+from netkiln.dsl.importers.common import Operators, Translation, attributes_of, require
 from netkiln.dsl.importers.ncnn.param import Number, Parameter
 from netkiln.dsl.importers.ncnn.weights import Stored
 from netkiln.dsl.layers.views import Reshape
@@ -57,7 +57,7 @@ class Declaration:
         signature = inspect.signature(self.translation).parameters
         defaults = {name: signature[name].default if name in signature else 0 for name in self.ids}
         values = defaults | self.named(parameters)
-        require(not values.get("int8"), f"it computes in int8: {QUANTISED}")
+        require("int8" in signature or not values.get("int8"), "this layer is not supported in int8")
         return [stored for stored in self.stored(SimpleNamespace(**values)) if stored.size]
 
 
@@ -67,7 +67,8 @@ class Layers(Operators):
 
     def describe(self, operator: str) -> list[str]:
         ids = self.declarations[operator].ids
-        return [f"{'/'.join(map(str, np.atleast_1d(key)))} {name}" for name, key in ids.items() if name != "int8"]
+        honoured = ids.keys() - {"int8"} | set(attributes_of(self[operator]))
+        return [f"{'/'.join(map(str, np.atleast_1d(key)))} {name}" for name, key in ids.items() if name in honoured]
 
 
 OPERATORS = Layers()

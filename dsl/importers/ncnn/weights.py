@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netkiln.dsl.importers.common import QUANTISED, check_file, require
+from netkiln.dsl.importers.common import check_file, require
 from netkiln.dsl.types import Array
 
 _FLOAT32_TAGS = (0, 0x0002C056)
@@ -19,6 +19,10 @@ class Stored(NamedTuple):
     size: int
     #: Whether a tag before it tells its encoding. Without one it is float32.
     is_tagged: bool = False
+    #: Whether it is weights that may be int8.
+    has_scales: bool = False
+    #: How many more elements it had in 2018, when a depthwise layer kept an input scale for each group.
+    surplus_in_2018: int = 0
 
 
 def tagged(size: int) -> Stored:
@@ -26,7 +30,7 @@ def tagged(size: int) -> Stored:
 
 
 class WeightFile:
-    """Reads arrays in turn, as float32."""
+    """Reads arrays in turn, as float32 or int8."""
 
     def __init__(self, path: Path) -> None:
         check_file(path)
@@ -39,7 +43,9 @@ class WeightFile:
 
     def read(self, stored: Stored) -> Array:
         tag = int(self._take("<u4", 1)[0]) if stored.is_tagged else 0
-        require(tag != _INT8_TAG, f"its weights are int8: {QUANTISED}")
+        if tag == _INT8_TAG:
+            require(stored.has_scales, "its weights are int8, but it has no int8_scale_term")
+            return self._take("i1", stored.size)
         if tag in _FLOAT32_TAGS:
             return self._take("<f4", stored.size)
         if tag == _FLOAT16_TAG:

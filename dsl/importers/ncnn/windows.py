@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import Translation, Value, choose, require
+from netkiln.dsl.importers.common import Node, Translation, Value, choose, known, require
 from netkiln.dsl.importers.ncnn.arithmetic import fused_activation
 from netkiln.dsl.importers.ncnn.expressions import evaluate
 from netkiln.dsl.importers.ncnn.linear import weights_and_bias
+from netkiln.dsl.importers.ncnn.quantized import Scales
 from netkiln.dsl.importers.ncnn.table import UNSET, Axes, layer, like_width
 from netkiln.dsl.importers.ncnn.weights import Stored
 from netkiln.dsl.importers.nearest import picked
@@ -74,7 +75,10 @@ def convolution(
     weights: Value,
     bias: Value | None = None,
     *,
+    node: Node,
     outputs: int = 0,
+    has_bias: int = 0,
+    int8: int = 0,
     kernel: Axes,
     dilation: Axes,
     stride: Axes,
@@ -89,11 +93,20 @@ def convolution(
     is_vector = x.rank == 2 and len(kernel) == 2 and x.shape[1] == filters.shape[1] * groups
     x = x[..., None, None] if is_vector else _image(x, kernel)
     steps, gaps, padding = like_width(stride, 1), like_width(dilation, 1), _padding(before, after)
+    scales = None
+    if int8:
+        require(not isinstance(weights, Tensor), "int8 is not supported with dynamic weights")
+        assert bias is not None
+        scales = Scales.of(known(bias), int8, bool(has_bias), outputs, groups if "DepthWise" in node.operator else None)
+        x, bias = scales.quantized(x), scales.bias
     if pad_value:
         spans = window(x.shape, filters.shape[2:], steps, gaps, padding)
         x, padding = nk.pad(x, [(span.before, span.after) for span in spans], value=pad_value), 0
+    if scales:
+        x, filters = scales.dequantized(x, known(filters))
     y = nk.conv(x, filters, _unbatched(bias), stride=steps, padding=padding, dilation=gaps, groups=groups)
     y = fused_activation(y, activation, activation_values)
+    y = scales.requantized(y) if scales else y
     return nk.flatten(y) if is_vector else y
 
 

@@ -1,7 +1,7 @@
 """ONNX models. Each module of operators adds its family to the table when imported."""
 
 from netkiln.dsl.importers.common import Request, translate
-from netkiln.dsl.importers.onnx import elementwise, movement, neural, reductions, values  # noqa: F401
+from netkiln.dsl.importers.onnx import elementwise, movement, neural, quantized, reductions, values  # noqa: F401
 from netkiln.dsl.importers.onnx.folding import fold
 from netkiln.dsl.importers.onnx.parse import parse
 from netkiln.dsl.importers.onnx.table import OPERATORS as OPERATORS

@@ -151,12 +151,6 @@ def cast(x: Value, *, to: int) -> Value:
     return framed(lambda x: nk.cast(x, dtype), x) if isinstance(x, Tensor) else x.astype(dtype)
 
 
-@operator("DEQUANTIZE")
-def dequantize(x: Value) -> Value:
-    """From float16."""
-    return cast(x, to=0)
-
-
 @operator("DENSIFY")
 def densify(x: Array) -> Array:
     """Sparse weights become dense when the file is read."""

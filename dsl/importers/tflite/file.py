@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tflite
@@ -40,12 +40,21 @@ def _type_name(code: int) -> str:
     return _names(tflite.TensorType).get(code, str(code)).lower()
 
 
+class Scaling(NamedTuple):
+    """What a tensor's integers stand for: (integer - zero) * scale, with one of each or one along `axis`."""
+
+    dtype: str
+    scale: list[float]
+    zero: list[int]
+    axis: int
+
+
 class ModelFile:
     """The first subgraph of a file, which is the one that an interpreter runs."""
 
     graph: Graph
-    #: The names of the tensors that hold quantised numbers.
-    quantised: set[str]
+    #: The tensors that hold quantised numbers, by name.
+    scalings: dict[str, Scaling]
     #: The element type of each tensor that netkiln has no type for.
     unsupported: dict[str, str]
 
@@ -63,7 +72,7 @@ class ModelFile:
         self._tensors = _vector(subgraph, "Tensors")
         self._names = _unique([(tensor.Name() or b"").decode(errors="replace") for tensor in self._tensors])
         named = dict(zip(self._names, self._tensors, strict=True))
-        self.quantised = {name for name, tensor in named.items() if _is_quantised(tensor)}
+        self.scalings = {name: _scaling(tensor) for name, tensor in named.items() if _is_quantised(tensor)}
         # A tensor of an unsupported type may lie past a cut, so it is only left out here.
         self.unsupported = {
             name: _type_name(t.Type()) for name, t in named.items() if _type_name(t.Type()) not in _TYPES
@@ -123,6 +132,12 @@ def _unique(names: Sequence[str]) -> list[str]:
 def _is_quantised(tensor: Any) -> bool:
     is_float = tensor.Type() in (tflite.TensorType.FLOAT32, tflite.TensorType.FLOAT16)
     return not is_float and tensor.Quantization() is not None and any(_vector(tensor.Quantization(), "Scale"))
+
+
+def _scaling(tensor: Any) -> Scaling:
+    parameters = tensor.Quantization()
+    scale, zero = _vector(parameters, "Scale"), _vector(parameters, "ZeroPoint")
+    return Scaling(_type_name(tensor.Type()), scale, zero or [0], parameters.QuantizedDimension())
 
 
 def _port(tensor: Any) -> Port:

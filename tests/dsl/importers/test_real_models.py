@@ -99,16 +99,3 @@ def test_blazeface():
 def test_visual_wake_words(name, scores):
     actual, _ = compare("tflite_tiny_vww/vww_96_float.tflite", photo(name, 96, 96, "rgb") / 255)
     assert actual["Identity"][0] == pytest.approx(scores, abs=1e-3)
-
-
-@pytest.mark.parametrize(
-    "file",
-    [
-        "derived_ncnn_slim_int8/slim_320_int8.param",
-        "tflite_tiny_vww/vww_96_int8.tflite",
-        "tflite_tiny_kws/kws_ref_model.tflite",
-    ],
-)
-def test_quantised_models_are_refused(file):
-    with pytest.raises(nk.ModelFileError, match="quantised models are not supported"):
-        nk.read(models() / file)
