@@ -1,5 +1,7 @@
 """Helpers shared by the tests."""
 
+import ctypes
+import mmap
 import os
 import shutil
 import tempfile
@@ -67,3 +69,16 @@ def models():
     """The folder of real models."""
     folder = os.environ.get("NETKILN_TEST_MODELS")
     return Path(folder) if folder else pytest.skip("needs real models: set NETKILN_TEST_MODELS to their folder")
+
+
+def between_guard_pages(array, at_end=True):
+    """A copy that ends, or starts, at a page which faults when touched."""
+    page = mmap.PAGESIZE
+    size = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), "uint8")
+    for guard in (0, page + size):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + guard), page, 0) == 0
+    start = page + (size - array.nbytes if at_end else 0)
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
