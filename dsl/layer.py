@@ -108,7 +108,7 @@ class Layer(ABC):
     @property
     def is_builtin(self) -> bool:
         """Built-in layers stay within their inputs' bounds, and their `repr` says all that they compute."""
-        return type(self).__module__.startswith("netkiln.")
+        return str(type(self).__module__).startswith("netkiln.")
 
     def __call__(self, *inputs: "Operand", name: str | None = None) -> "Tensor":
         """Adds this layer to the network of its inputs. Arrays and numbers become constants."""

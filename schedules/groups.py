@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.elementwise import Elementwise
+from netkiln.dsl.layers.quantize import Recode
 from netkiln.dsl.layers.views import Slice
 from netkiln.dsl.rewrites.matching import is_private
 from netkiln.dsl.tensor import Tensor
@@ -44,11 +45,9 @@ def can_chain(producer: Stage, consumer: Stage) -> bool:
     if any(node.layer.strict_float or node.layer.has_schedule for spec in (first, second) for node in spec.nodes):
         return False
     is_dense = isinstance(second.anchor, Conv) and second.anchor.groups == 1
-    return (
-        (is_dense or second.is_channelwise)
-        if first.window
-        else is_dense and isinstance(first.anchor, Elementwise | Slice)
-    )
+    if first.window or isinstance(first.anchor, Recode):
+        return is_dense or second.is_channelwise
+    return is_dense and isinstance(first.anchor, Elementwise | Slice)
 
 
 def chains(stages: Sequence[Stage]) -> list[list[Stage]]:

@@ -7,8 +7,10 @@ from netkiln.dsl.layers.concat import Concat
 from netkiln.dsl.layers.elementwise import Elementwise
 from netkiln.dsl.layers.views import Reshape, Slice, View, matching_runs
 from netkiln.dsl.network import Network
+from netkiln.dsl.quantization.products import Arithmetic
 from netkiln.dsl.tensor import Tensor
 from netkiln.schedules.families import channel_axis, is_deep_window, vector_reads
+from netkiln.schedules.integers import arithmetic_of, dot_terms
 from netkiln.schedules.layout import Layout, innermost, ordered, row_major, vector_width, viewed
 from netkiln.targets.description import Target
 
@@ -30,6 +32,7 @@ class Place:
 
 @dataclass
 class Placement:
+    arithmetic: Arithmetic = field(default_factory=Arithmetic)
     places: dict[Tensor, Place] = field(default_factory=dict)
     #: Views and concatenations that are complete as soon as their inputs are, and so run no kernel.
     free: set[Tensor] = field(default_factory=set)
@@ -48,7 +51,7 @@ class _Placer:
         self.lanes = 1 if target.gpu else target.cpu.lanes()
         # A GPU buffer cannot start at just any offset.
         self.allows_offsets = target.gpu is None
-        self.result = Placement()
+        self.result = Placement(arithmetic_of(target))
         self.places = self.result.places
         #: The layout that each tensor would choose, given those of its inputs.
         self.wishes: dict[Tensor, Layout] = {}
@@ -93,6 +96,7 @@ class _Placer:
         inputs = list(tensor.inputs)
         types = [source.type for source in inputs]
         reads = vector_reads(tensor.layer, types, tensor.type)
+        reads |= self._dot_reads(tensor)
         for position, axis in (reads | ({0: 1} if is_deep_window(tensor.layer, types) else {})).items():
             source = inputs[position]
             if source.is_constant or self.lanes == 1:
@@ -101,6 +105,11 @@ class _Placer:
             if not layout.is_contiguous(axis) or (not layout.has_slack and extent % vector_width(extent, self.lanes)):
                 inputs[position] = self._copy(source, innermost(axis, source.rank))
         self.net.rewire(tensor, inputs)
+
+    def _dot_reads(self, tensor: Tensor) -> dict[int, int]:
+        """A dot product takes neighbouring channels from one word."""
+        axis = channel_axis(tensor.layer, tensor.type)
+        return {0: axis} if axis is not None and dot_terms(tensor, self.result.arithmetic) > 1 else {}
 
     def _wish(self, tensor: Tensor) -> Layout:
         if (axis := channel_axis(tensor.layer, tensor.type)) is not None:
@@ -112,6 +121,9 @@ class _Placer:
             self.awkward.add(tensor)
             if isinstance(tensor.layer, Reshape):
                 return ordered(tensor.type, _order_after_reshape(sources[0], self.wishes[sources[0]], tensor))
+        if not isinstance(tensor.layer, View):
+            for axis in (axis for reader in tensor.readers for axis in self._dot_reads(reader).values()):
+                return ordered(tensor.type, innermost(axis, tensor.rank), self.lanes)
         # Any other layer follows an input of its rank: the largest, and of those one that has chosen its own order.
         peers = [(source.type.size, self.wishes[source]) for source in sources if source.rank == tensor.rank]
         if not peers:

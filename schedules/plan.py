@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from netkiln.dsl.network import Network
+from netkiln.dsl.quantization import lower_to_integers
 from netkiln.dsl.rewrites import simplify
 from netkiln.dsl.tensor import Tensor
 from netkiln.errors import NetkilnError, ScheduleError
@@ -14,6 +15,7 @@ from netkiln.schedules.cpu.defaults import default_groups, default_schedule
 from netkiln.schedules.file import read_groups
 from netkiln.schedules.fusion import Stage, form_stages
 from netkiln.schedules.groups import Group
+from netkiln.schedules.integers import arithmetic_of
 from netkiln.schedules.placement import Placement, place_tensors
 from netkiln.schedules.records import AUTOSCHEDULERS, Directives, GroupSchedule
 from netkiln.targets.description import Target
@@ -41,6 +43,7 @@ def plan_network(net: Network, target: Target, keep: bool = False, schedule: Sch
     if not net.outputs:
         raise NetkilnError(f"network {net.name!r} has no outputs; declare one with net.output(name, tensor)")
     network = net.copy()
+    lower_to_integers(network, arithmetic_of(target), keep)
     computed = set(network.layers())
     kept = {name: tensor for name, tensor in network.names.items() if keep and tensor in computed}
     if not keep:

@@ -38,6 +38,8 @@ class StageSpec:
     operands: tuple[Operand, ...]
     nodes: tuple[Node, ...]
     output: Operand
+    #: How many neighbouring input channels one instruction adds into each sum.
+    terms: int = 1
 
     @property
     def anchor(self) -> Layer:

@@ -30,7 +30,7 @@ class Elementwise(Layer):
 
     @property
     def is_builtin(self) -> bool:
-        return self.formula.__module__.startswith("netkiln.")
+        return str(self.formula.__module__).startswith("netkiln.")
 
     def infer(self, *inputs: TensorType) -> TensorType:
         try:
