@@ -33,7 +33,9 @@ def _flattened(spec: StageSpec) -> StageSpec | None:
     output, image, *sides = matrices
     weights = replace(weights, type=TensorType(weights.type.shape[:2], weights.type.dtype))
     nodes = [Node(node.layer, node.inputs, TensorType(output.type.shape, node.type.dtype)) for node in spec.nodes]
-    return StageSpec((image, weights, bias, *sides), (replace(nodes[0], layer=Dense(1)), *nodes[1:]), output)
+    return StageSpec(
+        (image, weights, bias, *sides), (replace(nodes[0], layer=Dense(1)), *nodes[1:]), output, spec.terms
+    )
 
 
 def _as_matrix(operand: Operand, whole: Shape, axis: int) -> Operand | None:

@@ -4,10 +4,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from netkiln.dsl.layers.elementwise import Elementwise
+from netkiln.dsl.layers.quantize import Quantize
 from netkiln.dsl.layers.views import View
 from netkiln.dsl.network import Network
 from netkiln.dsl.tensor import Tensor
 from netkiln.schedules.families import channel_axis, vector_reads
+from netkiln.schedules.integers import dot_terms
 from netkiln.schedules.layout import innermost, ordered
 from netkiln.schedules.placement import Placement
 from netkiln.schedules.spec import Node, Operand, StageSpec
@@ -55,12 +57,14 @@ def _can_join(tensor: Tensor, members: list[Tensor]) -> bool:
     assert tensor.layer
     if tensor.shape != members[0].shape or len(members) >= _MOST_LAYERS or tensor.layer.has_schedule:
         return False
+    is_anchored = not all(isinstance(member.layer, Elementwise) for member in members)
     if isinstance(tensor.layer, Elementwise):
-        return True
+        # Something on the way to another anchor has to be stored, and rounded integers are the least.
+        return not (is_anchored and isinstance(tensor.layer, Quantize) and tensor.dtype.kind != "f")
     would_turn_strict = (
         any(member.layer and member.layer.strict_float for member in members) > tensor.layer.strict_float
     )
-    return all(isinstance(member.layer, Elementwise) for member in members) and not would_turn_strict
+    return not is_anchored and not would_turn_strict
 
 
 def _stage(layers: list[Tensor], placement: Placement) -> Stage:
@@ -90,5 +94,6 @@ def _stage(layers: list[Tensor], placement: Placement) -> Stage:
         aligned = [axis - missing for axis in order if axis >= missing] if is_broadcast else []
         return Operand(tensor.type, ordered(tensor.type, aligned), True)
 
-    spec = StageSpec(tuple(map(operand, range(len(operands)), operands)), tuple(nodes), output)
+    terms = dot_terms(anchor, placement.arithmetic)
+    spec = StageSpec(tuple(map(operand, range(len(operands)), operands)), tuple(nodes), output, terms)
     return Stage(spec, tuple(operands), tuple(layers))

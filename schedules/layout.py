@@ -30,11 +30,16 @@ class Layout:
     has_slack: bool = True
     #: Packed weights split axis 0 into panels of this many, which are innermost. `strides[0]` steps between panels.
     panel: int = 0
+    #: Within a panel, each output has this many neighbours along axis 1 side by side, for a dot product.
+    terms: int = 1
 
     def offset(self, index: Index) -> hl.Expr:
         terms = [at * stride for at, stride in zip(index, self.strides, strict=True)]
         if self.panel:
             terms[0] = index[0] // self.panel * self.strides[0] + index[0] % self.panel
+        if self.terms > 1:  # with no remainder, which Halide does not always see through in a vector of vectors
+            terms[0] = index[0] // self.panel * (self.strides[0] - self.panel * self.terms) + index[0] * self.terms
+            terms[1] = index[1] // self.terms * (self.strides[1] * self.terms) + index[1] % self.terms
         return sum(terms, hl.i32(0))
 
     @property

@@ -36,7 +36,7 @@ def allows_winograd(spec: StageSpec) -> bool:
 
 
 def allows_prefetch(spec: StageSpec) -> bool:
-    if not spec.packs_weights:
+    if not spec.packs_weights or spec.nodes[0].type.dtype.kind != "f":
         return False
     image, weights, _ = spec.anchor_inputs
     return (weights.shape[1] if spec.window else image.shape[-1]) > 1

@@ -26,17 +26,17 @@ def scheduled(spec: StageSpec, tiling: Tiling) -> StageSpec:
         weights = TensorType((*weights.shape[:2], *(len(part.weights) for part in layer.filters)), weights.dtype)
         nodes = (replace(nodes[0], layer=layer), *nodes[1:])
     operands = list(spec.operands)
-    operands[WEIGHTS] = Operand(weights, _in_panels(weights, tiling), True)
+    operands[WEIGHTS] = Operand(weights, _in_panels(weights, tiling, spec.terms), True)
     return replace(spec, operands=tuple(operands), nodes=nodes)
 
 
-def _in_panels(weights: TensorType, tiling: Tiling) -> Layout:
+def _in_panels(weights: TensorType, tiling: Tiling, terms: int) -> Layout:
     """Memory order: panel, taps, input channel, output channel within the panel."""
     outputs, depth, *taps = weights.shape
     panel = tiling.panel or (tiling.width if tiling.depth_lanes == 1 else 1)
     tap_strides = [panel * depth * math.prod(taps[axis + 1 :]) for axis in range(len(taps))]
     strides = (panel * depth * math.prod(taps), panel, *tap_strides)
-    return Layout(strides, (round_up(round_up(outputs, tiling.width), panel), depth, *taps), panel=panel)
+    return Layout(strides, (round_up(round_up(outputs, tiling.width), panel), depth, *taps), panel=panel, terms=terms)
 
 
 def pack(values: Array, spec: StageSpec, position: int) -> Array:
@@ -49,7 +49,8 @@ def pack(values: Array, spec: StageSpec, position: int) -> Array:
         return image
     if missing := layout.room[0] - len(values):
         values = np.concatenate([values, np.zeros((missing, *values.shape[1:]), values.dtype)])
-    panels = values.reshape(len(values) // layout.panel, layout.panel, values.shape[1], -1).transpose(0, 3, 2, 1)
+    extents = len(values) // layout.panel, layout.panel, values.shape[1] // layout.terms, layout.terms, -1
+    panels = values.reshape(extents).transpose(0, 4, 2, 1, 3)
     image = np.array(panels, order="C").reshape(*panels.shape[:2], -1)
     if image.dtype == np.float32:  # some CPUs take a hundred cycles over each subnormal
         image[abs(image) < np.finfo(np.float32).tiny] = 0

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from netkiln.dsl.cook_toom import fast_filter
 from netkiln.dsl.layers.conv import Conv
+from netkiln.dsl.layers.quantize import Quantize
 from netkiln.schedules.cpu.loops import ceil_div
 from netkiln.schedules.cpu.tiled import pixel_axes
 from netkiln.schedules.records import Tiling
@@ -18,6 +19,8 @@ USABLE = 0.7
 #: Cycles to enter a tile's reduction and leave it, beyond the work done there.
 _TILE_OVERHEAD = 14
 _LOOP_OVERHEAD = 2
+#: Cycles to round a vector to integers and narrow it.
+_ROUNDING = 2
 _KERNEL_OVERHEAD = 300
 #: How much the time that a second thread would waste counts against the time on one thread.
 THREADED_WEIGHT = 0.3
@@ -87,7 +90,8 @@ def product_of(spec: StageSpec) -> Product:
     extents = [*(spec.shape[other] for other in pixel_axes(spec, axis)), 1, 1]
     depth = max(spec.anchor.operations(spec.output.type, *spec.anchor_inputs) // 2 // spec.output.type.size, 1)
     run = spec.anchor_inputs[1].shape[1] if isinstance(spec.anchor, Conv) and not spec.is_channelwise else depth
-    return Product(spec.shape[axis], extents[0], extents[1], depth, run, 1 + (len(spec.nodes) - 1) / 2)
+    finish = 1 + sum(_ROUNDING if isinstance(node.layer, Quantize) else 0.5 for node in spec.nodes[1:])
+    return Product(spec.shape[axis], extents[0], extents[1], depth // spec.terms, run // spec.terms, finish)
 
 
 @dataclass(frozen=True)
@@ -138,7 +142,7 @@ def _product_cycles(spec: StageSpec, tiling: Tiling, machine: Machine, residence
     product = product_of(spec)
     images = spec.output.type.size // (product.channels * product.columns * product.rows)
     panels, passes = product.panels(tiling), product.passes(tiling) * images
-    panel = product.depth * tiling.width * FLOAT
+    panel = product.depth * tiling.width * (FLOAT if spec.terms == 1 else spec.terms)
     groups = spec.anchor.groups if isinstance(spec.anchor, Conv) else 1
     shares_pixels = groups == 1 or product.channels // groups % tiling.width == 0
     between = panel * (panels / residence.blocks if tiling.outer == "pixels" else 1)

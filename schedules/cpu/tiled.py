@@ -21,7 +21,7 @@ _MOST_UNROLLED_TAPS = 7
 #: A loop over so few input channels, as a first layer has, would cost as much as it does.
 _SHORT_RUN = 4
 
-phase = hl.Var("phase")
+phase, dot = hl.Var("phase"), hl.RVar("dot")
 
 
 def pixel_axes(spec: StageSpec, vector_axis: int) -> list[int]:
@@ -103,6 +103,9 @@ def order_reduction(sums: hl.Func, tile: list[hl.Var], spec: StageSpec, tiling: 
     With the window's columns unrolled, it is known at compile time that all but the outer taps miss the padding.
     """
     terms = sums.rvars(0)[::-1]
+    if spec.terms > 1:  # a reduction within the lanes of a vector is what Halide emits dot products for
+        sums.update().split(terms[0], terms[0], dot, spec.terms).atomic().vectorize(dot)
+        tile = [dot, *tile]
     if spec.window:
         across, tap = spec.window[-1], terms[len(terms) - len(spec.window)]
         if across.taps <= _MOST_UNROLLED_TAPS and (
