@@ -14,6 +14,7 @@ from netkiln.schedules.cpu.methods import schedule_by_method
 from netkiln.schedules.cpu.prefetch import into_l2_cache
 from netkiln.schedules.flattening import as_tiled
 from netkiln.schedules.gpu.generic import schedule_on_gpu
+from netkiln.schedules.layout import ALIGNMENT
 from netkiln.schedules.packing import scheduled
 from netkiln.schedules.pipeline import define_chain
 from netkiln.schedules.records import GroupSchedule
@@ -60,6 +61,9 @@ class Kernel:
         features = ["no_runtime", "no_bounds_query", "user_context", *([] if self.target.gpu else ["no_asserts"])]
         if any(node.layer.strict_float for spec in self.stages for node in spec.nodes):
             features.append("strict_float")
+        for operand in [] if self.target.gpu else operands:
+            # Told that the origin is 0, Halide warns whenever its cautious bounds fall below that.
+            operand.dim(0).set_min(operand.dim(0).min() // ALIGNMENT * ALIGNMENT)
         target = hl.Target("-".join([self.target.halide, *features]))
         if self.target.gpu:
             schedule_on_gpu(stages[0], self.target.gpu)
