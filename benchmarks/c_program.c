@@ -35,7 +35,7 @@ int main(int count, char **arguments) {
     for (int batch = 0; batch < 10; batch++) {
         double start = now();
         for (int run = 0; run < runs; run++)
-            if (MODEL(run_steps)(net, tensors, 0, STEPS)) return 1;
+            if (MODEL(run_steps)(net, 0, tensors, 0, STEPS)) return 1;
         double seconds = (now() - start) / runs;
         if (seconds < best) best = seconds;
     }
