@@ -7,7 +7,7 @@ import numpy as np
 
 from netkiln.dsl.layer import Coordinates, Definition, Layer, Source
 from netkiln.dsl.layers.activations import Activation, activated
-from netkiln.dsl.layers.weighted import check_weights, shape_of, term
+from netkiln.dsl.layers.weighted import check_weights, no_bias, shape_of, term
 from netkiln.dsl.layers.window import Padding, PerAxis, Window, output_extents, tap_domain, taps_inside, window
 from netkiln.dsl.network import explained
 from netkiln.dsl.tensor import Operand, Tensor
@@ -74,7 +74,7 @@ def conv(
         if flip:
             weights = weights if isinstance(weights, Tensor) else np.asarray(weights)
             weights = weights[:, :, *[slice(None, None, -1)] * (x.rank - 2)]
-        offsets = np.zeros(shape[0], x.dtype) if bias is None else bias
+        offsets = no_bias(shape[:1], x.dtype) if bias is None else bias
         return activated(lambda name: layer(x, weights, offsets, name=name), activation, name)
 
 

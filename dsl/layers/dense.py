@@ -4,12 +4,11 @@ import math
 from dataclasses import dataclass
 
 import halide as hl
-import numpy as np
 
 from netkiln.dsl.layer import Coordinates, Definition, Layer, Source
 from netkiln.dsl.layers.activations import Activation, activated
 from netkiln.dsl.layers.views import ravel
-from netkiln.dsl.layers.weighted import check_weights, shape_of, term
+from netkiln.dsl.layers.weighted import check_weights, no_bias, shape_of, term
 from netkiln.dsl.network import explained
 from netkiln.dsl.tensor import Operand, Tensor
 from netkiln.dsl.types import TensorType
@@ -57,5 +56,5 @@ def dense(
     """Multiplies by `weights` (out, in). The axes of `x` from `axis` on are flattened, in row-major order."""
     with explained("dense", name):
         layer = Dense(x.type.axis(axis))
-        offsets = np.zeros(shape_of(weights)[:1], x.dtype) if bias is None else bias
+        offsets = no_bias(shape_of(weights)[:1], x.dtype) if bias is None else bias
         return activated(lambda name: layer(x, weights, offsets, name=name), activation, name)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import halide as hl
 
-from netkiln.dsl.layer import Coordinates, Definition, Layer, Source
+from netkiln.dsl.layer import Coordinates, Definition, Index, Layer, Source
 from netkiln.dsl.layers.reduce import reduce_max, reduce_mean
 from netkiln.dsl.layers.window import Padding, PerAxis, Span, Window, output_extents, tap_domain, taps_inside, window
 from netkiln.dsl.network import explained
@@ -58,10 +58,13 @@ class AveragePool(Pool):
         term = self.gather(at, image) if self.zero is None else hl.i32(self.gather(at, image)) - self.zero
         sums[at] = hl.cast(term.type(), 0)
         sums[at] += term
-        count = hl.max(math.prod(map(_taps_within, self.window, at[2:], self.counted)), 1)
+        count = self.divisor(at[2:])
         if self.zero is not None:
             return Definition(hl.strict_float(hl.f32(sums[at]) / hl.f32(count)), (sums,))
         return Definition(sums[at] * (1 / hl.cast(sums.type(), count)), (sums,))
+
+    def divisor(self, pixel: Index) -> hl.Expr:
+        return hl.max(math.prod(map(_taps_within, self.window, pixel, self.counted)), 1)
 
 
 def _taps_within(span: Span, output: hl.Expr, counted: range) -> hl.Expr:

@@ -5,12 +5,17 @@ import numpy as np
 
 from netkiln.dsl.layer import Source
 from netkiln.dsl.tensor import Operand, Tensor
-from netkiln.dsl.types import Shape, TensorType, arithmetic_type
+from netkiln.dsl.types import Array, DType, Shape, TensorType, arithmetic_type
 from netkiln.errors import ShapeError
 
 
 def shape_of(operand: Operand) -> Shape:
     return operand.shape if isinstance(operand, Tensor) else np.shape(operand)
+
+
+def no_bias(shape: Shape, dtype: DType) -> Array:
+    """One zero, broadcast. Unlike an array of zeros it has no values of its own, so training leaves it alone."""
+    return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def check_weights(x: TensorType, weights: TensorType, bias: TensorType) -> None:
