@@ -12,9 +12,10 @@ import halide as hl
 from netkiln.dsl.network import Network
 from netkiln.errors import NetkilnError
 from netkiln.schedules.assembly import arena_blocks
+from netkiln.schedules.blueprint import plan_library
 from netkiln.schedules.groups import Group
 from netkiln.schedules.layout import ALIGNMENT
-from netkiln.schedules.plan import Plan, ScheduleChoice, plan_network
+from netkiln.schedules.plan import Plan, ScheduleChoice
 from netkiln.subject import ModelLike, Shapes, open_subject
 from netkiln.targets.arena import plan_arena
 from netkiln.targets.catalog import find_target
@@ -105,7 +106,7 @@ def inspect(
     >>> print(nk.inspect("resnet18.onnx").loop_nest("3"))
     """
     net = open_subject(model, shapes, outputs).network
-    return Inspection(net, plan_network(net, find_target(target), schedule=schedule))
+    return Inspection(net, plan_library(net, find_target(target), schedule=schedule).plans[0])
 
 
 def arena_map(plan: Plan) -> list[ArenaBlock]:

@@ -4,10 +4,13 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
 from netkiln.child import Child
 from netkiln.compiler import build
+from netkiln.schedules.blueprint import Blueprint
 from netkiln.schedules.plan import Plan
 from netkiln.targets.model import Model, load
 from netkiln.targets.runners import Array
@@ -15,19 +18,30 @@ from netkiln.targets.runners import Array
 Tensors = dict[str, Array]
 
 
-def run_plan(plan: Plan, inputs: Mapping[str, Array], threads: int = 0) -> tuple[Tensors, Tensors]:
-    """Builds `plan` and runs it once, in a process that may crash. Returns its outputs and its kept tensors."""
+class Outcome(NamedTuple):
+    outputs: Tensors
+    kept: Tensors
+    #: The plan that ran, where a library holds several levels.
+    plan: Plan
+
+
+def run_plan(
+    planned: Blueprint | Plan, inputs: Mapping[str, Array], threads: int = 0, on: str | None = None
+) -> Outcome:
+    """Builds `planned` and runs it once, in a process that may crash."""
+    blueprint = Blueprint.of(planned) if isinstance(planned, Plan) else planned
     with tempfile.TemporaryDirectory() as folder:
-        build(plan, Path(folder))
-        with Child(partial(load, folder, threads)) as child:
-            return child.call(Model.run, inputs), child.call(Model.tensors) if plan.kept else {}
+        build(blueprint, Path(folder))
+        with Child(partial(load, folder, threads, on=on)) as child:
+            plan = blueprint.first_plan(child.call(attrgetter("level")))
+            return Outcome(child.call(Model.run, inputs), child.call(Model.tensors) if plan.kept else {}, plan)
 
 
-def group_results(plan: Plan, inputs: Mapping[str, Array], threads: int = 0) -> Tensors:
+def group_results(plan: Plan, inputs: Mapping[str, Array], threads: int = 0, on: str | None = None) -> Tensors:
     """Each group's result by its name, in running order. The kernels are the plan's own; only addresses change."""
     results = {group.name: group.stages[-1].result for group in plan.groups}
     places = plan.placement.places
     inner = {name: tensor for name, tensor in results.items() if places[tensor].storage.port is None}
-    outputs, values = run_plan(replace(plan, kept=inner), inputs, threads)
+    outputs, values, _ = run_plan(replace(plan, kept=inner), inputs, threads, on)
     values |= {tensor.name: outputs[name] for name, tensor in plan.network.outputs.items()}
     return {name: values[name] for name in results if name in values}

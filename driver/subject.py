@@ -13,7 +13,11 @@ from typing import TypeAlias
 from netkiln.dsl.importers import read
 from netkiln.dsl.network import Network
 from netkiln.errors import ModelFileError, NetkilnError
+from netkiln.targets.catalog import find_target, target_for
+from netkiln.targets.description import Target
 from netkiln.targets.manifest import Port, read_manifest
+from netkiln.targets.runners import is_remote
+from netkiln.targets.runners.places import remote_machine
 
 ModelLike: TypeAlias = Network | str | os.PathLike[str]
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
@@ -41,6 +45,13 @@ def build_folder(
     if shapes or outputs or (target, schedule) != ("host", "default"):
         raise NetkilnError(f"{model} is already built, so its shapes, outputs, target and schedule cannot change")
     return Path(model)
+
+
+def target_on(name: str, on: str | None) -> Target:
+    """On another machine, "host" is that machine. On an emulated CPU, it is any CPU of this machine's kind."""
+    if name != "host" or on is None:
+        return find_target(name)
+    return target_for(remote_machine(on) if is_remote(on) else find_target(name).machine)
 
 
 def open_subject(model: ModelLike, shapes: Shapes | None = None, outputs: Sequence[str] | None = None) -> Subject:

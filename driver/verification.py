@@ -18,10 +18,10 @@ from netkiln.dsl.tensor import Tensor
 from netkiln.engines.base import Engine, Job
 from netkiln.errors import NetkilnError, RunError
 from netkiln.layerwise import Tensors, group_results, run_plan
+from netkiln.schedules.blueprint import plan_library
 from netkiln.schedules.families import has_weights
 from netkiln.schedules.plan import NAMED_SCHEDULES, Plan, ScheduleChoice, plan_network
-from netkiln.subject import Shapes, open_subject
-from netkiln.targets.catalog import find_target
+from netkiln.subject import Shapes, open_subject, target_on
 
 #: Layers whose outputs can be right though their inputs are wrong.
 _SATURATING = ("softmax", "sigmoid", "tanh")
@@ -56,6 +56,7 @@ def verify(
     model: str | os.PathLike[str],
     target: str = "host",
     *,
+    on: str | None = None,
     schedule: ScheduleChoice = "default",
     shapes: Shapes | None = None,
     outputs: Sequence[str] | None = None,
@@ -64,6 +65,7 @@ def verify(
     """Runs a model file in netkiln and in its own engine, on `inputs` or else on seeded noise.
 
     That is ONNX Runtime, ncnn, OpenCV 4 for Caffe, or LiteRT. On a mismatch, `fault` is the first layer that differs.
+    `on` is as in `nk.load`; the engine always runs here.
     """
     subject = open_subject(model, shapes, outputs)
     if not subject.file:
@@ -75,20 +77,20 @@ def verify(
     if unknown := net.outputs.keys() - expected.keys():
         raise RunError(f"{own} has no tensor named {min(unknown)!r}")
 
-    plan = plan_network(net, find_target(target), schedule=schedule)
-    gaps = distances(run_plan(plan, job.inputs)[0], expected, selections(net))
+    actual, _, plan = run_plan(plan_library(net, target_on(target, on), schedule=schedule), job.inputs, on=on)
+    gaps = distances(actual, expected, selections(net))
     if logits := _logits(net, reference):
         # With more outputs the groups may change, so that a schedule file no longer fits.
         choice = schedule if schedule in NAMED_SCHEDULES else "default"
         probe = plan_network(net.copy(logits), plan.target, schedule=choice)
-        gaps |= distances(run_plan(probe, job.inputs)[0], reference.tensors)
+        gaps |= distances(run_plan(probe, job.inputs, on=on).outputs, reference.tensors)
 
     result = Verification(own, gaps, TOLERANCE)
     for other in others if not result and not outputs else ():
         with suppress(NetkilnError):  # where two outside engines differ by more, their distance is the limit
             gap = max(distances(_Reference(other, job, net).outputs(), expected, selections(net)).values())
             result = replace(result, limit=max(result.limit, gap if gap <= PEER_TOLERANCE else 0))
-    return result or replace(result, fault=_first_fault(net, plan, reference, result.limit))
+    return result or replace(result, fault=_first_fault(net, plan, reference, result.limit, on))
 
 
 class _Reference:
@@ -155,19 +157,19 @@ def _logits(net: Network, reference: _Reference) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in found.items() if name not in net.outputs}
 
 
-def _first_fault(net: Network, fused: Plan, reference: _Reference, limit: float) -> Fault | None:
+def _first_fault(net: Network, fused: Plan, reference: _Reference, limit: float, on: str | None) -> Fault | None:
     """None if every kernel is right where it has memory of its own, which leaves the memory plan."""
     position = {tensor: index for index, tensor in enumerate(net.layers())}
     names = [name for name in reference.tensors if _viewed(net[name]) in position]
     known = {name: net[name] for name in sorted(names, key=lambda name: position[_viewed(net[name])])}
     unfused = plan_network(net.copy(net.outputs | known), fused.target, keep=True)
-    layers = run_plan(unfused, reference.job.inputs)[1]
+    layers = run_plan(unfused, reference.job.inputs, on=on).kept
     tables = {name for name, tensor in net.names.items() if selects_boxes(tensor)}
     for name, gap in distances({name: layers[name] for name in known}, reference.tensors, tables).items():
         if gap > limit:
             return Fault(name, _kinds_of(net[name], reference), gap, only_when_fused=False)
     # The unfused layers have just proved right, and unlike the engine they have a value for every group.
-    gaps = distances(group_results(fused, reference.job.inputs), layers, tables)
+    gaps = distances(group_results(fused, reference.job.inputs, on=on), layers, tables)
     for group in fused.groups:
         if gaps.get(group.name, 0) > limit:
             kinds = [node.layer.kind for stage in group.stages for node in stage.spec.nodes]

@@ -37,6 +37,8 @@ def compile_kernels(names: Mapping[Kernel, str]) -> dict[Kernel, CompiledKernel]
         objects[kernel] = code
         if kernel.is_builtin:
             cache.store(keys[kernel], code)
+    if missing:
+        cache.trim(cache.limit_bytes())
     return {kernel: CompiledKernel(symbols[kernel], objects[kernel]) for kernel in names}
 
 

@@ -102,6 +102,7 @@ from netkiln.dsl.layers.resize import resize
 from netkiln.dsl.layers.softmax import log_softmax, softmax
 from netkiln.dsl.layers.views import broadcast_to, flatten, index, reshape, transpose
 from netkiln.dsl.network import Network
+from netkiln.dsl.pixels import with_pixels
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import TensorType
 from netkiln.dsl.weights import RawWeights, load_safetensors

@@ -1,7 +1,7 @@
 """Everything that one library holds: a plan for each entry, at each level of CPU."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from netkiln.dsl.network import Network
@@ -33,6 +33,10 @@ class Blueprint:
     def first_plan(self, level: str) -> Plan:
         """The first entry's plan, at the level of this name."""
         return next(plan for plan in self.plans if plan.target.name == level)
+
+    def replacing(self, old: Plan, new: Plan) -> "Blueprint":
+        levels = [{entry: new if plan is old else plan for entry, plan in level.items()} for level in self.levels]
+        return replace(self, levels=levels)
 
     def schedule_files(self) -> Iterator[tuple[str, str]]:
         for number, level in enumerate(self.levels):

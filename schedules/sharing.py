@@ -50,8 +50,8 @@ def share_weights(plans: Sequence[Plan]) -> list[Plan]:
 
 
 def _algorithm(schedule: GroupSchedule) -> Hashable:
-    tiles = schedule.stages[0].winograd
-    return tiles and (tiles.height, tiles.width)
+    tiling = schedule.stages[0]
+    return tiling.winograd and (tiling.winograd.height, tiling.winograd.width), tiling.depth_lanes > 1
 
 
 def _agree_on_algorithm(sharers: Sequence[_Use], groups: list[list[Group]], plans: Sequence[Plan]) -> None:
@@ -63,13 +63,16 @@ def _agree_on_algorithm(sharers: Sequence[_Use], groups: list[list[Group]], plan
         ranked = ranked_schedules((group.stages[0].spec,), plans[use.plan].machine, None)
         options.append({_algorithm(schedule): (cycles / ranked[0][0], schedule) for cycles, schedule in ranked[::-1]})
     common = [form for form in options[0] if all(form in other for other in options)]
-    best = min(common, key=lambda form: sum(option[form][0] for option in options))
+    if (best := min(common, key=lambda form: sum(option[form][0] for option in options), default=None)) is None:
+        return
     for use, group, option in zip(sharers, alone, options, strict=True):
         groups[use.plan][use.group] = replace(group, schedule=option[best][1])
 
 
 def _agree_on_panel(sharers: Sequence[_Use], groups: list[list[Group]]) -> None:
     tilings = [groups[use.plan][use.group].schedule.stages[use.stage] for use in sharers]
+    if any(tiling.depth_lanes > 1 for tiling in tilings):  # those read plain rows, whatever their tile
+        return
     panel = next(tiling.width for tiling in tilings if tiling.lanes == max(other.lanes for other in tilings))
     for use, tiling in zip(sharers, tilings, strict=True):
         if tiling.width != panel:

@@ -1,9 +1,11 @@
 """zig, which compiles the glue and links for every target."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
 
+import platformdirs
 import ziglang
 
 from netkiln.errors import BuildError
@@ -20,6 +22,10 @@ _CLANG_TARGETS = {
     "aarch64-ios": ("arm64-apple-ios15",),
     "wasm32-wasm": ("wasm32-wasip1", "-msimd128"),
 }
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("NETKILN_CACHE") or platformdirs.user_cache_dir("netkiln"))
 
 
 def zig(*arguments: str | Path, folder: Path) -> None:

@@ -12,15 +12,20 @@ import pytest
 
 import netkiln as nk
 
+#: Too slow for every change, or in need of a large tool. `make thorough` runs these.
+thorough = pytest.mark.skipif(not os.environ.get("NETKILN_TEST_THOROUGH"), reason="`make thorough` runs it")
+
 
 def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype("float32")
 
 
 def run(net, inputs, threads=2, **options):
-    """Compiles `net` and runs it once."""
+    """Compiles `net` and runs it once: for the host, unless NETKILN_TEST_TARGET and NETKILN_TEST_ON say otherwise."""
+    options = {"target": os.environ.get("NETKILN_TEST_TARGET") or "host", **options}
+    on = os.environ.get("NETKILN_TEST_ON") or None
     with tempfile.TemporaryDirectory() as folder:
-        return nk.load(nk.compile(net, out=folder, **options), threads=threads).run(inputs)
+        return nk.load(nk.compile(net, out=folder, **options), threads=threads, on=on).run(inputs)
 
 
 def assert_matches(actual, expected, label=""):

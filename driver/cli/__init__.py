@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from netkiln.cli import bench, compile, inspect, run, tune, verify
+from netkiln.cli import bench, compile, inspect, run, targets, tune, verify
 from netkiln.errors import NetkilnError
 
 app = typer.Typer(
@@ -14,7 +14,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (compile.compile, run.run, bench.bench, tune.tune, verify.verify, inspect.inspect):
+for command in (
+    compile.compile,
+    run.run,
+    bench.bench,
+    tune.tune,
+    verify.verify,
+    inspect.inspect,
+    targets.targets,
+    targets.cache,
+):
     app.command()(command)
 
 

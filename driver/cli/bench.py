@@ -31,6 +31,7 @@ def bench(
     report: Annotated[Path | None, Option(metavar="FILE", help="Writes a self-contained HTML page.")] = None,
     as_json: Annotated[bool, Option("--json", help="Prints JSON in place of tables.")] = False,
     target: options.Target = "host",
+    on: options.On = None,
     shapes: options.Shapes = None,
     outputs: options.Outputs = None,
     inputs: options.Inputs = None,
@@ -50,6 +51,7 @@ def bench(
         seconds=seconds,
         layers=layers or report is not None,
         target=target,
+        on=on,
         shapes=options.parse_shapes(shapes),
         outputs=outputs,
         inputs=lambda ports: options.read_inputs(inputs, ports, mean, scale, bgr),
@@ -82,7 +84,7 @@ def _print_kernels(entrant: "Entrant") -> None:
                 f"{kernel.seconds / total:.1%}",
                 f"{kernel.gflops:.1f}",
                 units.count(kernel.bytes_moved, "B"),
-                f"{kernel.roofline_share:.0%}",
+                f"{kernel.roofline_share:.0%}" if kernel.roofline_share else "",
             ]
             for step, kernel in enumerate(entrant.kernels)
         ),
@@ -111,6 +113,8 @@ def _print_entrants(result: "Benchmark") -> None:
         if entrant.status != "ok":
             print(f"{entrant.name} is not counted: {entrant.note}")
     print(result.check)
+    if result.is_emulated:
+        print("These times are emulated, and say little of the real machine.")
     if roofline := result.roofline:
         print(
             f"Roofline: {units.count(roofline.operations_per_second, 'FLOP/s')}, and "

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 Model = Annotated[str, Argument(metavar="MODEL", help="A model file, or file.py:name for a Network in Python.")]
 ModelOrBuild = Annotated[str, Argument(metavar="MODEL", help="A model file, file.py:name or a build folder.")]
 Target = Annotated[str, Option(metavar="NAME", help="What to build for, such as x86-64-avx2, arm64-linux or opencl.")]
+On = Annotated[
+    str | None,
+    Option(metavar="ssh://HOST|qemu:CPU", help="Runs on another machine, or on one particular emulated CPU."),
+]
 Schedule = Annotated[str, Option(metavar="NAME|FILE", help="default, naive, an autoscheduler or a schedule.json.")]
 Threads = Annotated[int, Option(min=0, metavar="N", help="0 is all the CPUs that this process may use.")]
 Out = Annotated[Path | None, Option("--out", "-o", metavar="DIR", help="The build folder; build/NAME by default.")]
@@ -34,8 +38,22 @@ def parse_shapes(texts: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
     for text in texts or ():
         if not (parts := re.fullmatch(r"(.+)=([0-9]+(?:[x,][0-9]+)*)", text)):
             raise NetkilnError(f"--shape takes an input's name and sizes, as in image=1x3x224x224, not {text!r}")
+        if parts[1] in shapes:
+            raise NetkilnError(f"--shape gives {parts[1]!r} twice, and only compile takes several sizes")
         shapes[parts[1]] = tuple(map(int, re.split("[x,]", parts[2])))
     return shapes
+
+
+def parse_sizes(texts: Sequence[str] | None) -> list[dict[str, tuple[int, ...]]]:
+    """An input that is given several shapes has one in each size, in order. One that is given once has it in all."""
+    given: dict[str, list[tuple[int, ...]]] = {}
+    for text in texts or ():
+        ((name, shape),) = parse_shapes([text]).items()
+        given.setdefault(name, []).append(shape)
+    count = max(map(len, given.values()), default=1)
+    if any(len(shapes) not in (1, count) for shapes in given.values()):
+        raise NetkilnError(f"with {count} sizes, give each input's --shape once or {count} times")
+    return [{name: shapes[size % len(shapes)] for name, shapes in given.items()} for size in range(count)]
 
 
 def read_inputs(
@@ -45,7 +63,7 @@ def read_inputs(
     from netkiln.arrays import read_array
     from netkiln.photos import read_photo
 
-    means, scales = _numbers(mean, "--mean"), _numbers(scale, "--scale")
+    means, scales = parse_numbers(mean, "--mean"), parse_numbers(scale, "--scale")
     unfilled, arrays, photos = {port.name: port for port in ports}, {}, 0
     for text in texts or ():
         name, _, file = text.partition("=")
@@ -64,7 +82,7 @@ def read_inputs(
     return arrays
 
 
-def _numbers(text: str, option: str) -> list[float]:
+def parse_numbers(text: str, option: str) -> list[float]:
     try:
         fractions = [part.partition("/") for part in text.split(",")]
         return [float(top) / float(bottom if slash else 1) for top, slash, bottom in fractions]

@@ -25,6 +25,7 @@ def run(
     top: Annotated[int, Option(min=1, metavar="N", help="How many of the best classes to print.")] = 5,
     threads: options.Threads = 0,
     target: options.Target = "host",
+    on: options.On = None,
     shapes: options.Shapes = None,
     outputs: options.Outputs = None,
     schedule: options.Schedule = "default",
@@ -32,7 +33,7 @@ def run(
     """Runs a model once on arrays or photos, and prints its outputs."""
     from netkiln import compiler
     from netkiln.arrays import write_arrays
-    from netkiln.subject import build_folder, open_subject
+    from netkiln.subject import build_folder, open_subject, target_on
     from netkiln.targets.manifest import read_manifest
     from netkiln.targets.model import load
 
@@ -44,8 +45,10 @@ def run(
         else:
             subject = open_subject(model, sizes, outputs)
             arrays = options.read_inputs(inputs, subject.inputs, mean, scale, bgr)
-            folder = compiler.compile(subject.network, target, scratch, schedule=schedule)
-        results = load(folder, threads).run(arrays)
+            folder = compiler.compile(
+                subject.network, target_on(target, on).name if on else target, scratch, schedule=schedule
+            )
+        results = load(folder, threads, on=on).run(arrays)
     if names and not any(array.size == len(names) for array in results.values()):
         raise NetkilnError(f"{labels} has {len(names)} labels, but no output has that many values")
     if save:

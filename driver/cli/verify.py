@@ -11,6 +11,7 @@ from netkiln.cli.printing import print_table
 def verify(
     model: Annotated[str, Argument(metavar="MODEL", help="An ONNX, ncnn, Caffe or TFLite file.")],
     target: options.Target = "host",
+    on: options.On = None,
     schedule: options.Schedule = "default",
     shapes: options.Shapes = None,
     outputs: options.Outputs = None,
@@ -25,6 +26,7 @@ def verify(
     result = verification.verify(
         model,
         target,
+        on=on,
         schedule=schedule,
         shapes=options.parse_shapes(shapes),
         outputs=outputs,

@@ -21,6 +21,8 @@ class Job:
     threads: int = 1
     #: False for a model from ncnn, whose tensors have no batch axis.
     is_batched: bool = True
+    #: Where a netkiln build runs, as `nk.load` takes it.
+    on: str | None = None
 
 
 class Engine(ABC):

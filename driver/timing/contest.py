@@ -20,11 +20,11 @@ from netkiln.engines.compiled import Compiled
 from netkiln.engines.ncnn import Ncnn, convert_for_ncnn
 from netkiln.errors import BuildError, NetkilnError, RunError, ScheduleError
 from netkiln.inspection import arena_map
-from netkiln.schedules.plan import ScheduleChoice, plan_network
-from netkiln.subject import ModelLike, Shapes, build_folder, open_subject
-from netkiln.targets.catalog import find_target
+from netkiln.schedules.blueprint import plan_library
+from netkiln.schedules.plan import ScheduleChoice
+from netkiln.subject import ModelLike, Shapes, build_folder, open_subject, target_on
 from netkiln.targets.manifest import Manifest, read_manifest
-from netkiln.targets.runners import Array, runs_natively
+from netkiln.targets.runners import Array, is_emulated, runs_natively
 from netkiln.timing.results import Benchmark, Entrant, KernelTime, Roofline
 from netkiln.timing.roofline import cpu_name, measure_roofline
 from netkiln.timing.stopwatch import Stopwatch, start, take_turns
@@ -39,6 +39,7 @@ def bench(
     seconds: float = 2,
     layers: bool = False,
     target: str = "host",
+    on: str | None = None,
     shapes: Shapes | None = None,
     outputs: Sequence[str] | None = None,
     inputs: Inputs = None,
@@ -48,6 +49,7 @@ def bench(
 
     `model` is a Network, a model file, "file.py:name" or a build folder. A dict of schedules gives them names.
     `twins` are files of the same model in other formats, for peers that read no other. `layers` also times each kernel.
+    `on` is as in `nk.load`. Peers run only here, so they cannot be timed beside a build that runs anywhere else.
 
     >>> result = nk.bench("resnet18.onnx", ["naive", "default"], against=["onnxruntime"])
     >>> result["onnxruntime"].median / result["default"].median
@@ -62,7 +64,7 @@ def bench(
         raise NetkilnError("a benchmark needs a schedule, seconds above 0 and threads of 0 or more")
     named = dict(schedules) if isinstance(schedules, Mapping) else {str(choice): choice for choice in schedules}
     with ExitStack() as resources:
-        contest = _Contest(resources, threads or loky.cpu_count())
+        contest = _Contest(resources, threads or loky.cpu_count(), on, has_peers=bool(against))
         if folder := build_folder(model, shapes, outputs, target, ",".join(named)):
             contest.add_build(Entrant(folder.resolve().name, is_peer=False), folder)
         else:
@@ -72,8 +74,8 @@ def bench(
 
 
 class _Contest:
-    def __init__(self, resources: ExitStack, threads: int) -> None:
-        self.resources, self.threads = resources, threads
+    def __init__(self, resources: ExitStack, threads: int, on: str | None, has_peers: bool) -> None:
+        self.resources, self.threads, self.on, self.has_peers = resources, threads, on, has_peers
         self.entrants: list[Entrant] = []
         self.builds: dict[int, Path] = {}
         self.children: dict[int, Child[Stopwatch]] = {}
@@ -92,11 +94,15 @@ class _Contest:
         subject = open_subject(model, shapes, outputs)
         self.file, self.detections = None if outputs else subject.file, selections(subject.network)
         # Planning comes first, so that a faulty schedule file is refused before anything is built.
-        plans = {name: plan_network(subject.network, find_target(target), schedule=s) for name, s in schedules.items()}
-        for name, plan in plans.items():
-            entrant = Entrant(name, is_peer=False, arena=arena_map(plan))
+        found = target_on(target, self.on)
+        self._check_place(found.machine)
+        blueprints = {name: plan_library(subject.network, found, schedule=s) for name, s in schedules.items()}
+        for name, blueprint in blueprints.items():
+            entrant = Entrant(
+                name, is_peer=False, arena=arena_map(blueprint.plans[0]) if len(blueprint.plans) == 1 else []
+            )
             try:
-                build(plan, folder := self._scratch())
+                build(blueprint, folder := self._scratch())
             except (BuildError, ScheduleError) as error:
                 self.entrants.append(_failed(entrant, error))
             else:
@@ -106,8 +112,7 @@ class _Contest:
 
     def add_build(self, entrant: Entrant, folder: Path) -> None:
         self.manifest = read_manifest(folder)
-        if not runs_natively(self.manifest.machine):
-            raise RunError(f"a build for {self.manifest.target} runs here under an emulator, so times mean nothing")
+        self._check_place(self.manifest.machine)
         self.builds[len(self.entrants)] = folder
         self.entrants.append(entrant)
 
@@ -125,7 +130,7 @@ class _Contest:
                     engine = engines.PEERS[entrant.name]
                     results[index] = self._start(index, engine, replace(job, path=self._file_for(engine, twins, job)))
                 elif index in self.builds:
-                    results[index] = self._start(index, Compiled, replace(job, path=self.builds[index]))
+                    results[index] = self._start(index, Compiled, replace(job, path=self.builds[index], on=self.on))
             except NetkilnError as error:
                 _failed(entrant, error)
         self._judge(results, own)
@@ -145,17 +150,24 @@ class _Contest:
             entrant, (low, median, high) = self.entrants[index], np.percentile(samples, [25, 50, 75]).tolist()
             entrant.median, entrant.spread, entrant.runs = median, (high - low) / median, len(samples)
             entrant.gflops, entrant.ratio = self.manifest.operations / median / 1e9, baseline and median / baseline
-        roofline = None
+        ours = {index: child for index, child in self.children.items() if index in self.builds}
+        loaded = {index: child.call(Stopwatch.loaded) for index, child in ours.items()}
+        first, place = next(iter(loaded.values()), (self.manifest, ""))
+        is_native, roofline = runs_natively(first.machine, self.on), None
         if layers:
-            ours = {index: child for index, child in self.children.items() if index in self.builds}
             steps = take_turns(ours, Stopwatch.time_steps, seconds / 2, drop_out)
-            manifests = {index: read_manifest(self.builds[index]) for index in steps}
-            first = next(iter(manifests.values()), self.manifest)
-            roofline = measure_roofline(self.threads, first.weight_bytes + first.arena_bytes)
+            roofline = measure_roofline(self.threads, first.weight_bytes + first.arena_bytes) if is_native else None
             for index, samples in steps.items():
-                self.entrants[index].kernels = _kernel_times(manifests[index], np.median(samples, 0), roofline)
-        name, operations = self.manifest.name, self.manifest.operations
-        return Benchmark(name, cpu_name(), self.threads, operations, self.reference, self.entrants, roofline)
+                self.entrants[index].kernels = _kernel_times(loaded[index][0], np.median(samples, 0), roofline)
+        emulated = is_emulated(first.machine, self.on)
+        cpu = cpu_name() if is_native else f"{first.levels[0]}, {'emulated by' if emulated else 'on'} {place}"
+        return Benchmark(
+            first.name, cpu, self.threads, first.operations, self.reference, self.entrants, roofline, emulated
+        )
+
+    def _check_place(self, machine: str) -> None:
+        if self.has_peers and not runs_natively(machine, self.on):
+            raise NetkilnError("peers run on this machine's CPU, so they cannot be compared with a build that does not")
 
     def _start(self, index: int, engine: type[Engine], job: Job) -> dict[str, Array]:
         job = engine.prepared(job, self._scratch())
@@ -197,7 +209,7 @@ def _failed(entrant: Entrant, error: NetkilnError) -> Entrant:
     return entrant
 
 
-def _kernel_times(manifest: Manifest, times: Array, roofline: Roofline) -> list[KernelTime]:
+def _kernel_times(manifest: Manifest, times: Array, roofline: Roofline | None) -> list[KernelTime]:
     return [
         KernelTime(
             step.name,
@@ -206,7 +218,7 @@ def _kernel_times(manifest: Manifest, times: Array, roofline: Roofline) -> list[
             step.bytes_moved,
             seconds,
             step.operations / seconds / 1e9,
-            roofline.floor(step.operations, step.bytes_moved) / seconds,
+            roofline.floor(step.operations, step.bytes_moved) / seconds if roofline else None,
         )
         for step, seconds in zip(manifest.steps, times.tolist(), strict=True)
     ]

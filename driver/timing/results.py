@@ -31,7 +31,8 @@ class KernelTime:
     seconds: float
     gflops: float
     #: The roofline's floor over the time taken. Winograd, or data that stays in a near cache, can pass 1.
-    roofline_share: float
+    #: None for a build that runs elsewhere.
+    roofline_share: float | None
 
     @property
     def intensity(self) -> float:
@@ -74,6 +75,8 @@ class Benchmark:
     reference: str
     entrants: list[Entrant]
     roofline: Roofline | None = None
+    #: Whether the times are an emulator's, and so say little of the real machine.
+    is_emulated: bool = False
 
     def __getitem__(self, name: str) -> Entrant:
         return {entrant.name: entrant for entrant in self.entrants}[name]

@@ -12,6 +12,7 @@ import numpy as np
 from netkiln.child import Child, ChildError
 from netkiln.engines.base import Engine, Job
 from netkiln.engines.compiled import Compiled
+from netkiln.targets.manifest import Manifest
 from netkiln.targets.runners import Array
 
 Key = TypeVar("Key", bound=Hashable)
@@ -46,8 +47,15 @@ class Stopwatch:
     def first_result(self) -> FirstResult:
         return self._first
 
+    def loaded(self) -> tuple[Manifest, str]:
+        """A build's manifest, at the level that runs, and what it runs on."""
+        assert isinstance(self.engine, Compiled)
+        return self.engine.model.manifest, self.engine.model.place
+
     def time_runs(self, seconds: float) -> list[Array]:
         """The time of each run, for about `seconds`."""
+        if isinstance(self.engine, Compiled) and not self.engine.is_native:
+            return _sample(partial(self.engine.model.time_run, self.engine.inputs), seconds)
         run, clock = self.engine.run, time.perf_counter
 
         def once() -> float:

@@ -15,14 +15,15 @@ from netkiln.arrays import Inputs, sample_inputs
 from netkiln.child import ChildTimeoutError
 from netkiln.compiler import build
 from netkiln.errors import NetkilnError
+from netkiln.layerwise import run_plan
 from netkiln.schedules.alternatives import alternatives
+from netkiln.schedules.blueprint import plan_library
 from netkiln.schedules.groups import Group
 from netkiln.schedules.kernel import Kernel
-from netkiln.schedules.plan import Plan, plan_network
-from netkiln.subject import ModelLike, Shapes, open_subject
-from netkiln.targets.catalog import find_target
+from netkiln.schedules.plan import Plan
+from netkiln.subject import ModelLike, Shapes, open_subject, target_on
 from netkiln.targets.identifiers import library_prefix
-from netkiln.targets.runners import runs_natively
+from netkiln.targets.runners import is_emulated
 from netkiln.tuning.journal import REJECTED, Journal
 from netkiln.tuning.trials import Changes, Trials
 
@@ -56,6 +57,7 @@ def tune(
     *,
     threads: int = 1,
     target: str = "host",
+    on: str | None = None,
     shapes: Shapes | None = None,
     outputs: Sequence[str] | None = None,
     inputs: Inputs = None,
@@ -64,26 +66,32 @@ def tune(
     """Spends up to `budget` seconds looking for faster schedules on this machine, then builds `model` into `out`.
 
     The result is the default unless it proves faster. Measurements are remembered, so another call carries on.
+    With `on="ssh://host"` it measures on that machine. Of a target with several levels it tunes the one that runs.
     """
     deadline = time.monotonic() + budget
     if not (0 < budget < math.inf and threads >= 0):
         raise NetkilnError("tuning needs a budget above 0 seconds, and threads of 0 or more")
     subject = open_subject(model, shapes, outputs)
-    plan, threads = plan_network(subject.network, find_target(target)), threads or loky.cpu_count()
-    if plan.target.gpu or not runs_natively(plan.target.machine):
-        raise NetkilnError(f"tuning measures kernels on this machine's CPU, so it cannot tune for {target}")
+    blueprint = plan_library(subject.network, target_on(target, on))
+    if blueprint.target.gpu or is_emulated(blueprint.target.machine, on):
+        raise NetkilnError(
+            f"tuning measures kernels on a real CPU, here or with --on ssh://HOST, so it cannot tune for {target}"
+        )
+    threads = threads if on else threads or loky.cpu_count()
     folder = Path("build", library_prefix(subject.network.name)) if out is None else Path(out)
     folder.mkdir(parents=True, exist_ok=True)  # fails now, if it is going to
     with ExitStack() as resources:
         on_progress("building the default")
-        trials = Trials(plan, sample_inputs(subject.inputs, inputs), threads, resources)
-        search = _Search(trials, threads, deadline - _CLOSING_TRIALS * trials.trial_seconds)
+        arrays = sample_inputs(subject.inputs, inputs)
+        plan = run_plan(blueprint, arrays, on=on).plan if len(blueprint.plans) > 1 else blueprint.plans[0]
+        trials = Trials(plan, arrays, threads, on, resources)
+        search = _Search(trials, threads, on, deadline - _CLOSING_TRIALS * trials.trial_seconds)
         while changes := search.next_changes():
             on_progress(f"{search.tried} candidates tried, {search.expected_gain():.1%} gained")
             search.attempt(changes)
         on_progress("confirming the winners")
         winners, default_seconds, tuned_seconds = search.confirm()
-        build(trials.changed(winners), folder)
+        build(blueprint.replacing(plan, trials.changed(winners)), folder)
     pairs = zip(plan.groups, trials.defaults, strict=True)
     changed = {group.name: search.slots[k].ratios[winners[k]] for group, k in pairs if k in winners}
     ratios = [ratio for slot in search.slots.values() for ratio in slot.ratios.values()]
@@ -125,13 +133,13 @@ class _Slot:
 
 
 class _Search:
-    def __init__(self, trials: Trials, threads: int, deadline: float) -> None:
+    def __init__(self, trials: Trials, threads: int, on: str | None, deadline: float) -> None:
         self.trials, self.deadline, self.tried = trials, deadline, 0
         self.slots: dict[Kernel, _Slot] = {}
         for group, default, seconds in zip(trials.plan.groups, trials.defaults, trials.step_seconds, strict=True):
             if default.is_builtin:  # nothing tells whether a user's layer is the one that was measured before
                 if default not in self.slots:
-                    self.slots[default] = _Slot(trials.plan, group, Journal(default, threads))
+                    self.slots[default] = _Slot(trials.plan, group, Journal(default, threads, on))
                 self.slots[default].seconds += seconds
         self._compile_seconds = 0.5
 

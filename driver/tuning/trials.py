@@ -33,7 +33,9 @@ _LEAST_SECONDS, _LEAST_RUNS = 0.3, 30
 class Trials:
     """Rivals are compiled and run in other processes, so a crash or a hang is only a ChildError."""
 
-    def __init__(self, plan: Plan, inputs: dict[str, Array], threads: int, resources: ExitStack) -> None:
+    def __init__(
+        self, plan: Plan, inputs: dict[str, Array], threads: int, on: str | None, resources: ExitStack
+    ) -> None:
         self.plan, self._resources = plan, resources
         self.defaults = [group.kernel(plan.target) for group in plan.groups]
         self._compiler: Child[None] | None = None
@@ -42,7 +44,7 @@ class Trials:
 
         begin = time.monotonic()
         build(plan, folder := Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="netkiln-"))))
-        self._job = Job(folder, inputs, list(plan.network.outputs), threads)
+        self._job = Job(folder, inputs, list(plan.network.outputs), threads, on=on)
         self._baseline = resources.enter_context(start(Compiled, self._job))
         self._expected = self._baseline.call(Stopwatch.first_result).outputs
         #: What it costs to link and start one more build.
@@ -86,10 +88,10 @@ class Trials:
 
     def first_wrong(self, changes: Changes) -> Kernel | None:
         """The default whose rival first gives another result. The outputs could hide that behind a softmax."""
-        inputs, threads = self._job.inputs, self._job.threads
-        self._default_results = self._default_results or group_results(self.plan, inputs, threads)
+        how = self._job.inputs, self._job.threads, self._job.on
+        self._default_results = self._default_results or group_results(self.plan, *how)
         tables = {group.name for group in self.plan.groups if selects_boxes(group.stages[-1].result)}
-        gaps = distances(group_results(self.changed(changes), inputs, threads), self._default_results, tables)
+        gaps = distances(group_results(self.changed(changes), *how), self._default_results, tables)
         suspect = None
         for group, default in zip(self.plan.groups, self.defaults, strict=True):
             suspect = default if default in changes else suspect

@@ -1,11 +1,10 @@
 """Where a build can run, other than in this process: under an emulator, or on a machine that ssh reaches."""
 
-import atexit
+import hashlib
 import shlex
 import shutil
 import subprocess
 import tempfile
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from netkiln.targets.manifest import Manifest
 from netkiln.targets.platforms import PLATFORMS, machine_name, this_machine
 from netkiln.targets.runners import is_remote
 from netkiln.targets.runners.piped import Launch
-from netkiln.targets.toolchain import cc
+from netkiln.targets.toolchain import cache_root, cc
 
 
 class Emulator(NamedTuple):
@@ -56,6 +55,21 @@ def launch_for(folder: Path, manifest: Manifest, threads: int, on: str | None) -
     return Launch(" ".join([emulator.program, *cpu]), command, folder.resolve(), environment={"WINEDEBUG": "-all"})
 
 
+def how_it_runs(machine: str) -> str:
+    """Whether a build for `machine` can run here, in words."""
+    if machine == this_machine():
+        return "natively"
+    if not PLATFORMS[machine].library:
+        return "only as part of an app"
+    if machine == "wasm32-wasm":
+        return "under Wasmtime"
+    if not (emulator := EMULATORS.get(machine)):
+        return "with --on ssh://HOST"
+    return f"under {emulator.program}" + (
+        "" if emulator.is_installed(machine) else f", once you install {emulator.packages}"
+    )
+
+
 def remote_machine(on: str) -> str:
     """The kind of machine at an ssh:// address."""
     result = subprocess.run(_ssh(on, "uname -ms"), stdin=subprocess.DEVNULL, capture_output=True, text=True)
@@ -82,10 +96,12 @@ def _ssh(on: str, script: str) -> list[str]:
     return ["ssh", "-T", "--", on, shlex.join(["sh", "-c", script])]
 
 
-@cache
 def _server(machine: str) -> Path:
-    platform, folder = PLATFORMS[machine], Path(tempfile.mkdtemp(prefix="netkiln-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    name = "server.exe" if platform.system == "windows" else "server"
-    cc(platform, "-s", Path(__file__).with_name("server.c"), "-o", name, folder=folder)
-    return folder / name
+    source, platform = Path(__file__).with_name("server.c"), PLATFORMS[machine]
+    name = f"{machine}-{hashlib.sha256(source.read_bytes()).hexdigest()[:16]}{'.exe' * (platform.system == 'windows')}"
+    if not (path := cache_root().resolve() / "servers" / name).exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            cc(platform, "-s", source, "-o", name, folder=Path(folder))
+            Path(folder, name).replace(path)
+    return path

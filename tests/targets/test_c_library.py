@@ -30,25 +30,6 @@ int main(void) {
 """
 
 
-def c_program(folder, source, *libraries):
-    (folder / "main.c").write_text(source)
-    strict = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
-    command = [
-        need_program("cc"),
-        *strict,
-        "main.c",
-        *libraries,
-        "-L.",
-        "-Wl,-rpath,$ORIGIN",
-        "-lm",
-        "-pthread",
-        "-o",
-        "main",
-    ]
-    subprocess.run(command, cwd=folder, check=True)
-    return folder / "main"
-
-
 def digits(count):
     def read(name, header):
         return np.frombuffer(gzip.decompress((models() / "inputs_mnist" / name).read_bytes()), "uint8", offset=header)
@@ -70,7 +51,7 @@ def single_layer(x):
 
 
 @pytest.mark.parametrize(("layers", "count", "right"), [(keras_layers, 1000, 988), (single_layer, 10000, 9176)])
-def test_mnist_from_python_and_c(tmp_path, layers, count, right):
+def test_mnist_from_python_and_c(tmp_path, c_program, layers, count, right):
     images, labels = digits(count)
     net = nk.Network("digits")
     net.output("scores", nk.softmax(layers(net.input("image", (1, 1, 28, 28)))))
@@ -81,7 +62,7 @@ def test_mnist_from_python_and_c(tmp_path, layers, count, right):
         assert (np.frombuffer(answers, "uint8") == labels).sum() == right
 
 
-def test_a_run_allocates_nothing(tmp_path):
+def test_a_run_allocates_nothing(tmp_path, c_program):
     weights = normal(64, 64, 3, 3)
     net, _ = network(lambda x: nk.softmax(nk.flatten(nk.conv(nk.max_pool(x, 1), weights))), normal(1, 64, 30, 30))
     assert nk.load(nk.compile(net, out=tmp_path)).manifest.scratch_bytes > 0
@@ -110,7 +91,7 @@ def test_a_run_allocates_nothing(tmp_path):
     )
 
 
-def test_awkward_names_and_two_models_in_one_program(tmp_path):
+def test_awkward_names_and_two_models_in_one_program(tmp_path, c_program):
     for name, factor in (("2 módels */", 2), ("halide", 3)):
         net = nk.Network(name)
         a, b = net.input("a/b", (3,)), net.input('a"b', (3,))
