@@ -5,10 +5,14 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
+from small_network import assert_right, small_network
 from support import assert_matches, network, normal, run
 
 import netkiln as nk
-from netkiln.schedules.kernel import Kernel
+from netkiln import cache
+from netkiln.schedules.kernel import Kernel, ObjectCode
+from netkiln.targets import library
 
 
 def test_a_plain_script_needs_no_main_guard(tmp_path):
@@ -44,3 +48,40 @@ def test_new_weights_compile_nothing_and_a_damaged_entry_is_rebuilt(tmp_path, mo
     (entry,) = (tmp_path / "kernels").iterdir()
     entry.write_bytes(entry.read_bytes()[:-20])
     assert builds(3) == 2
+
+
+def test_the_cache_drops_the_kernels_longest_unused(tmp_path, monkeypatch):
+    monkeypatch.setenv("NETKILN_CACHE", str(tmp_path))
+    monkeypatch.setenv("NETKILN_CACHE_MB", "1")
+    keys = [digit * 32 for digit in "012"]
+    for age, key in enumerate(keys):
+        cache.store(key, ObjectCode(bytes(400_000), 0))
+        os.utime(cache.cache_folder() / key, (age, age))
+    (notes := cache.cache_folder() / "notes.txt").write_text("mine")
+    cache.fetch(keys[0])
+    run(*network(nk.relu, normal(9)))
+    assert [cache.fetch(key) is not None for key in keys] == [True, False, True]
+    assert cache.trim(0) == 0 and list(cache.cache_folder().iterdir()) == [notes]
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, nk.BuildError])
+def test_a_build_that_stops_leaves_the_last_one_whole(tmp_path, monkeypatch, failure):
+    def stop(*_):
+        raise failure
+
+    before = {path: path.read_bytes() for path in nk.compile(small_network(), out=tmp_path).iterdir()}
+    monkeypatch.setattr(library, "link", stop)
+    with pytest.raises(failure):
+        nk.compile(network(nk.relu, normal(9))[0], out=tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert_right(nk.load(tmp_path))
+
+
+def test_the_same_network_gives_the_same_bytes(tmp_path, monkeypatch):
+    folders = []
+    for name in ("first", "second"):
+        monkeypatch.setenv("NETKILN_CACHE", str(tmp_path / name))
+        folder = nk.compile(small_network(), out=tmp_path / name / "build")
+        folders.append({path.name: path.read_bytes() for path in folder.iterdir()})
+    # The static library keeps the names of local symbols, which Halide numbers afresh in each process.
+    assert {name for name, data in folders[0].items() if data != folders[1][name]} <= {"libtest.a"}

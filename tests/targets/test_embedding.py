@@ -60,7 +60,8 @@ int main(void) {{
     test_t *net;
     void *failed;
     if (!fread(in, sizeof in, 1, stdin) || pthread_create(&other, NULL, work, logits[0]) || work(logits[1])) return 1;
-    if (pthread_join(other, &failed) || failed || test_create(&net, 2) || test_run(net, in, logits[2], scores)) return 2;
+    if (pthread_join(other, &failed) || failed) return 1;
+    if (test_create(&net, 2) || test_run(net, in, logits[2], scores)) return 2;
     test_destroy(net);
     return !fwrite(logits, sizeof logits, 1, stdout);
 }}
@@ -143,8 +144,12 @@ def test_the_default_threads_follow_affinity_and_quota(tiny, tmp_path, c_program
     """The library is shown six CPUs, and the test's own files in place of the system's."""
     source = f"""{PRELUDE}
         FILE *__real_fopen(const char *, const char *);
-        FILE *__wrap_fopen(const char *path, const char *mode) {{ return __real_fopen(path + !!strstr(path, "cgroup"), mode); }}
-        int __wrap_sched_getaffinity(int process, size_t size, unsigned char *mask) {{ return *mask = 0xDB, process || !size; }}
+        FILE *__wrap_fopen(const char *path, const char *mode) {{
+            return __real_fopen(path + !!strstr(path, "cgroup"), mode);
+        }}
+        int __wrap_sched_getaffinity(int process, size_t size, unsigned char *mask) {{
+            return *mask = 0xDB, process || !size;
+        }}
         int main(void) {{
             test_t *net;
             return test_create(&net, 0) ? 99 : threads(0);

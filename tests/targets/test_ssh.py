@@ -34,7 +34,8 @@ def board(tmp_path_factory):
     )
     (folder / "known").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
     (folder / "ssh_config").write_text(
-        f"IdentityFile {folder}/user\nIdentitiesOnly yes\nIdentityAgent none\nUserKnownHostsFile {folder}/known\nBatchMode yes\n"
+        f"IdentityFile {folder}/user\nIdentitiesOnly yes\nIdentityAgent none\n"
+        f"UserKnownHostsFile {folder}/known\nBatchMode yes\n"
     )
     (folder / "ssh").write_text(f'#!/bin/sh\nexec {shlex.join([ssh, "-F", f"{folder}/ssh_config"])} "$@"\n')
     (folder / "ssh").chmod(0o755)
