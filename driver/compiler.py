@@ -24,6 +24,7 @@ def compile(
     schedule: ScheduleChoice = "default",
     memory: Literal["pool", "keep"] = "pool",
     max_batch: int | None = None,
+    precision: Literal["float32", "float16"] = "float32",
 ) -> Path:
     """Builds `net` into the folder `out`, build/NAME by default, and returns that folder.
 
@@ -32,6 +33,7 @@ def compile(
 
     A list of networks is one model at several input sizes, which share the weights. With `max_batch`, a network that
     is declared for one item runs any number up to that in one call.
+    With `precision="float16"`, weights and feature maps are stored in half precision; sums stay in float32.
 
     `schedule` is "default", "naive", the name of one of Halide's autoschedulers, the path of a schedule.json, or a
     dict from layers' names to functions that apply Halide directives, with the arguments of `Layer.schedule`.
@@ -42,7 +44,7 @@ def compile(
     if memory not in ("pool", "keep"):
         raise NetkilnError(f"memory must be 'pool' or 'keep', not {memory!r}")
     folder = Path("build", library_prefix(networks[0].name)) if out is None else Path(out)
-    build(plan_library(networks, find_target(target), memory == "keep", schedule, max_batch), folder)
+    build(plan_library(networks, find_target(target), memory == "keep", schedule, max_batch, precision), folder)
     return folder
 
 

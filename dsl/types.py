@@ -84,6 +84,8 @@ def literal(value: float, dtype: DType) -> hl.Expr:
     """`value` in the arithmetic type of `dtype`, exact even for 64-bit integers."""
     if dtype.kind == "f":
         return hl.cast(arithmetic_type(dtype), hl.f64(float(value)))
+    if abs(int(value)) < 2**31:  # Metal has no wider integers
+        return hl.cast(HALIDE_TYPES[dtype], hl.Expr(int(value)))
     high, low = divmod(int(value), 2**32)
     halves = [hl.u64(hl.u32(hl.Expr((half + 2**31) % 2**32 - 2**31))) for half in (high, low)]
     return hl.cast(HALIDE_TYPES[dtype], (halves[0] << 32) | halves[1])

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from netkiln.schedules.cpu.defaults import ranked_schedules
+from netkiln.schedules.gpu import planning as gpu
 from netkiln.schedules.groups import Group
 from netkiln.schedules.plan import Plan
 from netkiln.schedules.records import GroupSchedule
@@ -17,6 +18,8 @@ _HOPELESS = 1.8
 
 def alternatives(plan: Plan, group: Group) -> list[GroupSchedule]:
     """Legal schedules other than the group's own, the most promising first."""
+    if plan.target.gpu:
+        return gpu.alternatives(group, plan.target.gpu)
     if group.schedule.method != "tiled":
         return []
     ranked = ranked_schedules(tuple(stage.spec for stage in group.stages), plan.machine, _CONSIDERED)

@@ -54,7 +54,7 @@ def assemble(blueprint: Blueprint, compiled: Mapping[Kernel, CompiledKernel]) ->
         max_batch=blueprint.max_batch,
         weight_bytes=weights.size + SLACK_BYTES,
         arena_bytes=round_up(arena_bytes + SLACK_BYTES, SLACK_BYTES),
-        scratch_bytes=0 if target.gpu else max(kernel.object.scratch_bytes for kernel in compiled.values()),
+        scratch_bytes=max(kernel.object.scratch_bytes for kernel in compiled.values()),
         state_bytes=0,
         entries=[_entry(entry, [level[entry] for level in levels]) for entry in levels[0]],
     )
@@ -62,8 +62,9 @@ def assemble(blueprint: Blueprint, compiled: Mapping[Kernel, CompiledKernel]) ->
         Level(level_target, [addresses.steps(compiled) for addresses in level.values()])
         for level_target, level in zip(targets, levels, strict=True)
     ]
-    kernels = {kernel.symbol: kernel.object.code for kernel in compiled.values()}
-    return Program(manifest, code, kernels, weights.packers)
+    kernels = {made.symbol: made.object.code for kernel, made in compiled.items() if not kernel.schedule.gpu}
+    shaders = {made.symbol: made.object.code for kernel, made in compiled.items() if kernel.schedule.gpu}
+    return Program(manifest, code, kernels, weights.packers, shaders=shaders)
 
 
 def _entry(name: str, levels: list["_Addresses"]) -> Entry:

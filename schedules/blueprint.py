@@ -50,6 +50,7 @@ def plan_library(
     keep: bool = False,
     schedule: ScheduleChoice = "default",
     max_batch: int | None = None,
+    precision: str = "float32",
 ) -> Blueprint:
     """Several networks are one model at several sizes. A folder as `schedule` is a build, with a file for each plan."""
     entries = _named_by_size([networks] if isinstance(networks, Network) else networks)
@@ -59,7 +60,9 @@ def plan_library(
     targets = levels_for(target, any(tensor.dtype in ("int8", "uint8") for tensor in constants))
     is_folder = not isinstance(schedule, Mapping) and schedule not in NAMED_SCHEDULES and Path(schedule).is_dir()
     plans = [
-        plan_network(net, level, keep, Path(str(schedule), _schedule_name(i, level, entry)) if is_folder else schedule)
+        plan_network(
+            net, level, keep, Path(str(schedule), _schedule_name(i, level, entry)) if is_folder else schedule, precision
+        )
         for i, level in enumerate(targets)
         for entry, net in entries.items()
     ]

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from netkiln.errors import ScheduleError
+from netkiln.schedules.cpu import defaults
 from netkiln.schedules.cpu.candidates import tilings_for
 from netkiln.schedules.cpu.cost import Machine
-from netkiln.schedules.cpu.defaults import default_groups, default_schedule
 from netkiln.schedules.fusion import Stage
+from netkiln.schedules.gpu import planning as gpu
 from netkiln.schedules.groups import Group, can_chain
 from netkiln.schedules.legality import faults
 from netkiln.schedules.records import GroupSchedule, Tiling, Winograd
@@ -60,7 +61,8 @@ def schedule_json(plan: "Plan") -> str:
             json.dumps(_identity(stage) | (asdict(tiling) if is_tiled else {}))
             for stage, tiling in zip(group.stages, schedule.stages, strict=True)
         ]
-        head = json.dumps({key: getattr(schedule, key) for key in keys})[:-1]
+        on_gpu = {"gpu": asdict(schedule.gpu)} if schedule.gpu else {}
+        head = json.dumps({key: getattr(schedule, key) for key in keys} | on_gpu)[:-1]
         lines.append(f'    {head}, "stages": [\n      ' + ",\n      ".join(stages) + "]}")
     groups = ",\n".join(lines)
     return f'{{\n  "format_version": {FORMAT_VERSION},\n  "patterns": [],\n  "groups": [\n{groups}\n  ]\n}}\n'
@@ -82,10 +84,23 @@ def read_groups(path: Path, stages: Sequence[Stage], machine: Machine) -> list[G
     _check(document, {"format_version": int, "patterns": list, "groups": list}, str(path))
     unclaimed = {stage.name: stage for stage in stages}
     groups = [_read_group(entry, unclaimed, machine) for entry in document.get("groups", [])]
-    groups += default_groups(list(unclaimed.values()), machine)
+    rest = list(unclaimed.values())
+    groups += gpu.default_groups(rest, machine.gpu) if machine.gpu else defaults.default_groups(rest, machine)
     for number, pattern in enumerate(document.get("patterns", []), 1):
         groups = list(_apply_pattern(pattern, f"pattern {number}", groups, machine))
     return groups
+
+
+def _fields(machine: Machine) -> tuple[dict[str, type], dict[str, type]]:
+    """What a file may set in a group, and in each of its stages."""
+    return ({"method": str, "gpu": dict}, {}) if machine.gpu else (_GROUP, _TILING)
+
+
+def _by_default(stages: tuple[Stage, ...], machine: Machine) -> Group:
+    specs = tuple(stage.spec for stage in stages)
+    if machine.gpu:
+        return Group(stages, gpu.default_schedule(specs, machine.gpu))
+    return Group(stages, defaults.default_schedule(specs, machine))
 
 
 def _check(entry: Any, types: Mapping[str, type], where: str) -> None:
@@ -103,10 +118,11 @@ def _read_group(entry: Any, unclaimed: dict[str, Stage], machine: Machine) -> Gr
         where = f"group {entry['stages'][-1]['name']!r}"
     except (TypeError, LookupError):
         raise ScheduleError(f"a group needs a field 'stages', a list of named stages: {json.dumps(entry)}") from None
-    _check(entry, _GROUP | {"stages": list}, where)
+    group_fields, stage_fields = _fields(machine)
+    _check(entry, group_fields | {"stages": list}, where)
     stages = []
     for item in entry["stages"]:
-        _check(item, _IDENTITY | _TILING, where)
+        _check(item, _IDENTITY | stage_fields, where)
         if (stage := unclaimed.pop(item.get("name"), None)) is None:
             raise ScheduleError(f"{where}: field 'name': {item.get('name')!r} is repeated, or no stage of this network")
         for key, actual in _identity(stage).items():
@@ -118,7 +134,7 @@ def _read_group(entry: Any, unclaimed: dict[str, Stage], machine: Machine) -> Gr
             raise ScheduleError(
                 f"{where}: field 'stages': {producer.name!r} cannot share a kernel with {consumer.name!r}"
             )
-    start = Group(tuple(stages), default_schedule(tuple(stage.spec for stage in stages), machine))
+    start = _by_default(tuple(stages), machine)
     return _edited(start, entry, entry["stages"], machine)
 
 
@@ -126,7 +142,8 @@ def _apply_pattern(pattern: Any, where: str, groups: list[Group], machine: Machi
     _check(pattern, {"match": dict, "set": dict}, where)
     wanted, changes = pattern.get("match", {}), pattern.get("set", {})
     _check(wanted, {"name": str, "layers": str}, where)
-    _check(changes, _GROUP | _TILING | {"chain": bool}, where)
+    group_fields, stage_fields = _fields(machine)
+    _check(changes, group_fields | stage_fields | {"chain": bool}, where)
 
     def matches(stage: Stage) -> bool:
         return all(fnmatchcase(_identity(stage)[key], glob) for key, glob in wanted.items())
@@ -140,13 +157,15 @@ def _apply_pattern(pattern: Any, where: str, groups: list[Group], machine: Machi
             and any(map(matches, group.stages))
             and not changes.get("chain", "method" not in changes)
         ):
-            parts = [Group((stage,), default_schedule((stage.spec,), machine)) for stage in group.stages]
+            parts = [_by_default((stage,), machine) for stage in group.stages]
         for part in parts:
             per_stage: list[Entry] = [changes if matches(stage) else {} for stage in part.stages]
             yield _edited(part, changes, per_stage, machine) if any(per_stage) else part
 
 
 def _edited(group: Group, changes: Entry, per_stage: Sequence[Entry], machine: Machine) -> Group:
+    if machine.gpu:
+        return gpu.edited(group, changes, machine.gpu)
     where, specs = f"group {group.name!r}", [stage.spec for stage in group.stages]
     tilings = []
     for spec, tiling, entry in zip(specs, group.schedule.stages, per_stage, strict=True):

@@ -13,7 +13,7 @@ from netkiln.schedules.cpu.chain import schedule_chain
 from netkiln.schedules.cpu.methods import schedule_by_method
 from netkiln.schedules.cpu.prefetch import into_l2_cache
 from netkiln.schedules.flattening import as_tiled
-from netkiln.schedules.gpu.generic import schedule_on_gpu
+from netkiln.schedules.gpu import lowering
 from netkiln.schedules.layout import ALIGNMENT
 from netkiln.schedules.packing import scheduled
 from netkiln.schedules.pipeline import define_chain
@@ -43,6 +43,8 @@ class Kernel:
 
     @property
     def scheduled_stages(self) -> list[StageSpec]:
+        if self.schedule.gpu:
+            return lowering.scheduled(self.stages, self.schedule.gpu)
         if self.schedule.method != "tiled":
             return list(self.stages)
         return [
@@ -56,24 +58,26 @@ class Kernel:
         return isinstance(self.schedule.method, str) and all(layer.is_builtin for layer in layers)
 
     def lower(self, symbol: str) -> hl.Module:
+        if self.schedule.gpu:
+            return lowering.lower(self.stages, self.schedule.gpu, self.target, symbol)
         stages, operands = define_chain(self.scheduled_stages, self.schedule.stages)
         threads, method = hl.Param(hl.Int(32), "threads", 1), self.schedule.method
-        features = ["no_runtime", "no_bounds_query", "user_context", *([] if self.target.gpu else ["no_asserts"])]
+        features = ["no_runtime", "no_bounds_query", "user_context", "no_asserts"]
         if any(node.layer.strict_float for spec in self.stages for node in spec.nodes):
             features.append("strict_float")
-        for operand in [] if self.target.gpu else operands:
+        for operand in operands:
             # Told that the origin is 0, Halide warns whenever its cautious bounds fall below that.
             operand.dim(0).set_min(operand.dim(0).min() // ALIGNMENT * ALIGNMENT)
         target = hl.Target("-".join([self.target.halide, *features]))
-        if self.target.gpu:
-            schedule_on_gpu(stages[0], self.target.gpu)
-        elif method == "tiled":
+        if method == "tiled":
             schedule_chain(stages, self.schedule, threads, self.target.cpu)
         else:
             schedule_by_method(stages[0], operands, method, target, self.target.cpu)
         return stages[-1].result.compile_to_module([threads, *operands], symbol, target)
 
     def compile(self, symbol: str) -> ObjectCode:
+        if self.schedule.gpu:
+            return ObjectCode(lowering.shader(self.lower(symbol)).to_bytes(), 0)
         with tempfile.TemporaryDirectory() as name:
             code, text, statement = (Path(name, f"kernel.{suffix}") for suffix in ("o", "s", "stmt"))
             prefetches = any(tiling.prefetch for tiling in self.schedule.stages)

@@ -11,7 +11,7 @@ from netkiln.dsl.quantization.products import Arithmetic
 from netkiln.dsl.tensor import Tensor
 from netkiln.schedules.families import channel_axis, is_deep_window, vector_reads
 from netkiln.schedules.integers import arithmetic_of, dot_terms
-from netkiln.schedules.layout import Layout, innermost, ordered, row_major, vector_width, viewed
+from netkiln.schedules.layout import ALIGNMENT, Layout, innermost, ordered, row_major, vector_width, viewed
 from netkiln.targets.description import Target
 
 
@@ -49,8 +49,8 @@ class _Placer:
     def __init__(self, net: Network, target: Target, keep: bool) -> None:
         self.net, self.keep = net, keep
         self.lanes = 1 if target.gpu else target.cpu.lanes()
-        # A GPU buffer cannot start at just any offset.
-        self.allows_offsets = target.gpu is None
+        # A GPU's buffers start at multiples of 4 bytes, and those of the ports are aligned.
+        self.granule, self.port_alignment = (4, ALIGNMENT) if target.gpu else (1, 1)
         self.result = Placement(arithmetic_of(target))
         self.places = self.result.places
         #: The layout that each tensor would choose, given those of its inputs.
@@ -82,7 +82,8 @@ class _Placer:
             self.wishes[tensor] = self.places[tensor].layout
 
     def _port(self, tensor: Tensor, port: int) -> Place:
-        layout = replace(ordered(tensor.type, row_major(tensor.rank)), alignment=tensor.dtype.itemsize, has_slack=False)
+        alignment = max(tensor.dtype.itemsize, self.port_alignment)
+        layout = replace(ordered(tensor.type, row_major(tensor.rank)), alignment=alignment, has_slack=False)
         return Place(Storage(tensor.nbytes, port), 0, layout)
 
     def _copy(self, tensor: Tensor, order: tuple[int, ...] | None = None) -> Tensor:
@@ -136,13 +137,13 @@ class _Placer:
 
     def _view(self, layout: Layout, tensor: Tensor, view: View) -> tuple[Layout, int] | None:
         alias = viewed(layout, tensor.type, view)
-        if alias is None or (alias[1] and not self.allows_offsets) or (self.keep and not layout.has_slack):
+        if alias is None or alias[1] % self.granule or (self.keep and not layout.has_slack):
             return None
         return alias
 
     def _place_backwards(self, tensor: Tensor) -> None:
         """Lets producers write straight into a concatenation, an output, or the layout that a reshape needs."""
-        if isinstance(tensor.layer, Concat) and self.allows_offsets:
+        if isinstance(tensor.layer, Concat) and self._has_aligned_parts(tensor, tensor.layer.axis):
             self._place_parts(tensor, tensor.layer.axis)
         elif isinstance(tensor.layer, View) and (inverse := tensor.layer.inverse(tensor.inputs[0].type)):
             if tensor not in self.places and tensor not in self.awkward:
@@ -151,6 +152,11 @@ class _Placer:
             if self._adopt(tensor.inputs[0], whole, viewed(whole.layout, tensor.type, inverse)):
                 self.places[tensor] = whole
                 self.result.free.add(tensor)
+
+    def _has_aligned_parts(self, tensor: Tensor, axis: int) -> bool:
+        layout = self.places[tensor].layout if tensor in self.places else self.wishes[tensor]
+        step = layout.strides[axis] * tensor.dtype.itemsize
+        return all(part.shape[axis] * step % self.granule == 0 for part in tensor.inputs[:-1])
 
     def _place_parts(self, tensor: Tensor, axis: int) -> None:
         whole = self.places.setdefault(tensor, _allocate(tensor, self.wishes[tensor]))

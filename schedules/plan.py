@@ -2,18 +2,20 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from netkiln.dsl.network import Network
 from netkiln.dsl.quantization import lower_to_integers
 from netkiln.dsl.rewrites import simplify
+from netkiln.dsl.rewrites.precision import store_in_float16
 from netkiln.dsl.tensor import Tensor
 from netkiln.errors import NetkilnError, ScheduleError
 from netkiln.schedules.cpu.cost import Machine
 from netkiln.schedules.cpu.defaults import default_groups, default_schedule
 from netkiln.schedules.file import read_groups
 from netkiln.schedules.fusion import Stage, form_stages
+from netkiln.schedules.gpu import planning as gpu
 from netkiln.schedules.groups import Group
 from netkiln.schedules.integers import arithmetic_of
 from netkiln.schedules.placement import Placement, place_tensors
@@ -38,7 +40,9 @@ class Plan:
     kept: dict[str, Tensor]
 
 
-def plan_network(net: Network, target: Target, keep: bool = False, schedule: ScheduleChoice = "default") -> Plan:
+def plan_network(
+    net: Network, target: Target, keep: bool = False, schedule: ScheduleChoice = "default", precision: str = "float32"
+) -> Plan:
     """With `keep`, layers are neither rewritten nor fused, and each one's output has memory of its own."""
     if not net.outputs:
         raise NetkilnError(f"network {net.name!r} has no outputs; declare one with net.output(name, tensor)")
@@ -48,12 +52,15 @@ def plan_network(net: Network, target: Target, keep: bool = False, schedule: Sch
     kept = {name: tensor for name, tensor in network.names.items() if keep and tensor in computed}
     if not keep:
         simplify(network)
+    if _is_halved(precision, target):
+        store_in_float16(network)
     placement = place_tensors(network, target, keep)
     stages = form_stages(network, placement, fuse=not keep)
     weights = {tensor for stage in stages for tensor in stage.operands if tensor.is_constant}
     machine = Machine.running(target.cpu, sum(tensor.nbytes for tensor in weights))
     if target.gpu:
-        groups = _on_gpu(stages, schedule)
+        machine = replace(machine, gpu=target.gpu)
+        groups = _on_gpu(stages, schedule, machine, keep)
     elif keep and schedule == "default":
         groups = [Group((stage,), default_schedule((stage.spec,), machine)) for stage in stages]
     else:
@@ -65,10 +72,21 @@ def plan_network(net: Network, target: Target, keep: bool = False, schedule: Sch
     return Plan(network, target, machine, placement, tuple(groups), net.operations, kept)
 
 
-def _on_gpu(stages: list[Stage], schedule: ScheduleChoice) -> list[Group]:
-    if schedule != "default":
-        raise ScheduleError("GPU targets have only the default schedule")
-    return [Group((stage,), GroupSchedule(method="naive")) for stage in stages]
+def _is_halved(precision: str, target: Target) -> bool:
+    if precision not in ("float32", "float16"):
+        raise NetkilnError(f"precision must be 'float32' or 'float16', not {precision!r}")
+    if precision == "float16" and not (target.gpu or target.platform.architecture == "aarch64"):
+        raise NetkilnError(f"precision 'float16' needs a GPU or a 64-bit Arm CPU, and {target.name} is neither")
+    return precision == "float16"
+
+
+def _on_gpu(stages: list[Stage], schedule: ScheduleChoice, machine: Machine, keep: bool) -> list[Group]:
+    assert machine.gpu
+    if schedule == "default":
+        return gpu.default_groups(stages, machine.gpu, fuse=not keep)
+    if isinstance(schedule, Mapping) or schedule in NAMED_SCHEDULES:
+        raise ScheduleError("on a GPU target, the schedule is 'default' or a schedule file")
+    return read_groups(Path(schedule), stages, machine)
 
 
 def _on_cpu(network: Network, stages: list[Stage], schedule: ScheduleChoice, machine: Machine) -> list[Group]:

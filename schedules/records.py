@@ -6,6 +6,8 @@ from typing import Literal
 
 import halide as hl
 
+from netkiln.schedules.gpu.records import GpuTiling
+
 AUTOSCHEDULERS = ("adams2019", "li2018", "mullapudi2016")
 #: "tiled" follows a group's records, "naive" is plain loops, "own" is the layer's `schedule`; the rest are Halide's.
 METHODS = ("tiled", "naive", "own", *AUTOSCHEDULERS)
@@ -63,3 +65,5 @@ class GroupSchedule:
     channels: int = 0
     parallel: bool = True
     method: str | Directives = "tiled"
+    #: With the method "gpu". On a GPU target, a group without it runs on the CPU.
+    gpu: GpuTiling | None = None

@@ -1,7 +1,7 @@
 """All that a library is made from: kernels, the orders to call them in, and the memory that they work on."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from numpy.typing import NDArray
@@ -51,3 +51,5 @@ class Program:
     weights: dict[int, Callable[[], NDArray[Any]]]
     #: Where in the weights lie the `manifest.state_bytes` that each instance's state starts as.
     initial_state: int = 0
+    #: The kernels that run on a GPU, by symbol, as `Shader.to_bytes` gives them.
+    shaders: dict[str, bytes] = field(default_factory=dict)

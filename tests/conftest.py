@@ -1,5 +1,6 @@
 import os
 
+from gpus import gpu as gpu
 from hypothesis import HealthCheck, Phase, settings
 
 # Each example is a build, so a quick seeded slice runs by default and failures are not shrunk.

@@ -18,6 +18,7 @@ def compile(
     outputs: options.Outputs = None,
     schedule: options.Schedule = "default",
     memory: Annotated[Literal["pool", "keep"], Option(help="keep leaves every layer's output readable.")] = "pool",
+    precision: Annotated[Literal["float32", "float16"], Option(help="How weights and maps are stored.")] = "float32",
     max_batch: Annotated[int | None, Option(min=1, metavar="N", help="Lets one call run any batch up to N.")] = None,
     pixels: Annotated[
         str | None, Option(metavar="ORDER", help="Takes the image as uint8 pixels: rgb, bgr, rgba, bgra, argb or grey.")
@@ -43,7 +44,9 @@ def compile(
             subject = open_subject(model, {port.name: (1, *port.shape[1:]) for port in subject.inputs}, outputs)
         net = subject.network
         networks.append(with_pixels(net, pixels.lower(), mean=means, scale=scales, bgr=bgr) if pixels else net)
-    folder = compiler.compile(networks, target, out, schedule=schedule, memory=memory, max_batch=max_batch)
+    folder = compiler.compile(
+        networks, target, out, schedule=schedule, memory=memory, max_batch=max_batch, precision=precision
+    )
     built = read_manifest(folder)
     use = f"include {built.prefix}.h and link with -l{built.prefix}"
     print(f"Built {folder} for {built.target}: {f'import {built.prefix}.mjs' if built.target == 'wasm' else use}")

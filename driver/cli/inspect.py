@@ -69,7 +69,7 @@ def _print_network(found: "Inspection") -> None:
                 " > ".join("+".join(node.layer.kind for node in stage.spec.nodes) for stage in group.stages),
                 units.shape(group.stages[-1].result.shape),
                 units.count(sum(stage.spec.operations for stage in group.stages)),
-                _schedule_text(group.schedule),
+                _schedule_text(group.schedule) + (", on the CPU" if plan.target.gpu and not group.schedule.gpu else ""),
             ]
             for step, group in enumerate(plan.groups)
         ),
@@ -109,7 +109,7 @@ def build_summary(built: "Manifest") -> str:
 
 def _schedule_text(schedule: "GroupSchedule") -> str:
     if schedule.method != "tiled":
-        return str(schedule.method)
+        return str(schedule.gpu or schedule.method)
     return " > ".join(map(_tiling_text, schedule.stages)) + (f", bands of {schedule.band}" if schedule.band else "")
 
 

@@ -73,9 +73,9 @@ def tune(
         raise NetkilnError("tuning needs a budget above 0 seconds, and threads of 0 or more")
     subject = open_subject(model, shapes, outputs)
     blueprint = plan_library(subject.network, target_on(target, on))
-    if blueprint.target.gpu or is_emulated(blueprint.target.machine, on):
+    if is_emulated(blueprint.target.machine, on) or (blueprint.target.gpu and blueprint.target.gpu.is_emulated):
         raise NetkilnError(
-            f"tuning measures kernels on a real CPU, here or with --on ssh://HOST, so it cannot tune for {target}"
+            f"tuning measures kernels on real hardware, here or with --on ssh://HOST, so it cannot tune for {target}"
         )
     threads = threads if on else threads or loky.cpu_count()
     folder = Path("build", library_prefix(subject.network.name)) if out is None else Path(out)

@@ -22,7 +22,7 @@ class _Picking(Layer):
     def position(self, index: hl.Expr, x: Source) -> hl.Expr:
         extent = x.shape[self.axis]
         # Clamping first keeps what follows from overflowing, whatever the type and value of the index.
-        index = hl.i32(hl.clamp(hl.i64(index), -extent, extent - 1))
+        index = hl.i32(hl.clamp(index if index.type() == hl.Int(32) else hl.i64(index), -extent, extent - 1))
         return hl.clamp(hl.select(index < 0, index + extent, index), 0, extent - 1)
 
 

@@ -12,6 +12,7 @@ from netkiln.schedules.records import Tiling
 from netkiln.schedules.spec import StageSpec
 from netkiln.targets.arena import round_up
 from netkiln.targets.description import Cpu
+from netkiln.targets.gpu.description import Gpu
 
 FLOAT = 4
 #: The share of a cache that one stream of data can count on.
@@ -34,6 +35,8 @@ class Machine:
 
     cpu: Cpu
     weight_bytes_per_cycle: float
+    #: The GPU that the CPU drives, if any.
+    gpu: Gpu | None = None
 
     @staticmethod
     def running(cpu: Cpu, weight_bytes: int) -> "Machine":

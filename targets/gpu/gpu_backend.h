@@ -1,7 +1,6 @@
-/* Runs a program on a GPU through Halide's runtime. Each space is one device allocation; arguments are crops of it. */
-#include <stdio.h>
-
-enum { NK_HOST_DIRTY = 1, NK_DEVICE_DIRTY = 2 };
+/* Runs a program on a GPU. Each space is one device allocation, and kernels take offsets into them. */
+#include "device.h"
+#include NK_DEVICE_HEADER
 
 struct nk_argument {
     size_t offset;
@@ -11,108 +10,197 @@ struct nk_argument {
     nk_dimension axes[NK_MAX_RANK];
 };
 
-typedef struct {
-    nk_buffer buffer;
-    nk_dimension extent;
-} nk_bytes;
+#include "host_steps.h"
 
 struct nk_instance {
-    nk_bytes *spaces;
-    nk_buffer *arguments;
+    nk_device device;
+    int is_connected;
+    void **spaces, *scratch;
+    /* For each entry: the shader of each step, which is null where the CPU runs it, and any recording of them all. */
+    struct nk_route {
+        const nk_shader **shaders;
+        int is_all_on_device;
+        void *recording;
+    } *routes;
+    nk_host host;
 };
 
-const void *HALIDE(opencl_device_interface)(void);
-void *HALIDE(set_error_handler)(void (*handler)(void *, const char *));
-int HALIDE(device_malloc)(void *, nk_buffer *, const void *interface);
-int HALIDE(device_free)(void *, nk_buffer *);
-int HALIDE(device_crop)(void *, const nk_buffer *whole, nk_buffer *part);
-int HALIDE(device_release_crop)(void *, nk_buffer *);
-int HALIDE(copy_to_device)(void *, nk_buffer *, const void *interface);
-int HALIDE(copy_to_host)(void *, nk_buffer *);
+/* What nk_open may be given in place of the caller's memory: a device's number, or the caller's queue. */
+typedef struct {
+    int number, has_queue;
+    void *queue;
+} nk_choice;
 
-static _Thread_local char nk_message[1024];
-
-static void nk_remember_error(void *context, const char *text) {
-    if (!*nk_message) snprintf(nk_message, sizeof nk_message, "the GPU failed: %s", text);
+/* A build for a GPU takes a CPU's OpenCL driver only when told to. */
+static int nk_connect_by_default(nk_device *device) {
+    const char *wanted = getenv(NK_DEVICE_VARIABLE);
+    int is_named = wanted && *wanted, is_number = is_named, is_cpu;
+    for (const char *letter = wanted; is_named && *letter; letter++) is_number &= *letter >= '0' && *letter <= '9';
+    char name[NK_NAME_BYTES], digits[16], known[1024] = "";
+    for (int number = 0; nk_describe(device, number, name, &is_cpu); number++) {
+        snprintf(digits, sizeof digits, "%d", number);
+        if (is_number ? !strcmp(wanted, digits) : is_named ? !!strstr(name, wanted) : is_cpu == NK_IS_FOR_CPU)
+            return nk_connect(device, number);
+        snprintf(known + strlen(known), sizeof known - strlen(known), "%s%d: %s", number ? "; " : "", number, name);
+    }
+    if (!*known) return nk_fail("there is no " NK_API " device");
+    if (is_named) return nk_fail(NK_DEVICE_VARIABLE "=%s fits no " NK_API " device. The devices are: %s", wanted, known);
+    return nk_fail("there is no " NK_API " %s, which this build is for. " NK_DEVICE_VARIABLE " can name one of: %s",
+                   NK_IS_FOR_CPU ? "CPU" : "GPU", known);
 }
 
-static const char *nk_device_error(void) { return *nk_message ? nk_message : "the GPU failed"; }
-
-static void nk_describe_bytes(nk_bytes *bytes, size_t first, size_t end) {
-    bytes->extent = (nk_dimension){(int32_t)first, (int32_t)(end - first), 1, 0};
-    bytes->buffer = (nk_buffer){.type = {1, 8, 1}, .dimensions = 1, .dim = &bytes->extent};
+static int nk_dispatch_step(nk_instance *self, const nk_program *program, const nk_step *step, const nk_shader *shader,
+                            void *const *ports) {
+    for (int launch = shader->first_launch; launch < shader->end_launch; launch++) {
+        nk_address addresses[NK_MOST_BUFFERS];
+        for (int i = 0; i < nk_launches[launch].operand_count; i++) {
+            nk_operand operand = nk_launches[launch].operands[i];
+            addresses[i] = (nk_address){self->scratch, operand.offset};
+            if (operand.argument == NK_SCRATCH) continue;
+            const nk_argument *argument = &program->arguments[step->first_argument + operand.argument];
+            int port = argument->space - NK_FIRST_PORT;
+            addresses[i] = (nk_address){port < 0 ? self->spaces[argument->space] : ports[port], argument->offset};
+        }
+        NK_TRY(nk_dispatch(&self->device, launch, addresses));
+    }
+    return NK_OK;
 }
 
-static int nk_upload(nk_buffer *space, const void *host) {
-    space->host = (uint8_t *)host;
-    space->flags = NK_HOST_DIRTY;
-    return HALIDE(copy_to_device)(NULL, space, space->device_interface);
+static int nk_submit(nk_instance *self, const nk_program *program, const nk_entry *entry, void *const *ports, int first,
+                     int end) {
+    const nk_shader **shaders = self->routes[entry - program->entries].shaders;
+    for (int i = first, next; i < end; i = next) {
+        for (next = i + 1; next < end && !shaders[i] && !shaders[next];) next++;
+        const nk_step *step = &entry->steps[i];
+        NK_TRY(shaders[i] ? nk_dispatch_step(self, program, step, shaders[i], ports)
+                          : nk_run_on_host(&self->host, &self->device, self->spaces, program, step, step + next - i));
+    }
+    return NK_OK;
 }
 
-static int nk_download(nk_buffer *space, void *host) {
-    space->host = host;
-    space->flags = NK_DEVICE_DIRTY;
-    return HALIDE(copy_to_host)(NULL, space);
+static int nk_plan_routes(nk_instance *self, const nk_program *program) {
+    for (int index = 0; index < program->entry_count; index++) {
+        const nk_entry *entry = &program->entries[index];
+        struct nk_route *route = &self->routes[index];
+        if (!(route->shaders = calloc((size_t)entry->step_count + 1, sizeof *route->shaders))) return NK_OUT_OF_MEMORY;
+        route->is_all_on_device = 1;
+        for (int i = 0; i < entry->step_count; i++) {
+            for (const nk_shader *shader = nk_shaders; shader->kernel; shader++)
+                if (shader->kernel == entry->steps[i].kernel) route->shaders[i] = shader;
+            route->is_all_on_device &= route->shaders[i] != NULL;
+        }
+#ifdef NK_CAN_RECORD
+        if (!route->is_all_on_device) continue;
+        NK_TRY(nk_start_recording(&self->device));
+        int status = nk_submit(self, program, entry, self->spaces + NK_FIRST_PORT, 0, entry->step_count);
+        NK_TRY(nk_finish_recording(&self->device, status, &route->recording));
+#endif
+    }
+    return NK_OK;
 }
 
-static int nk_open(nk_instance *self, const nk_program *program, int threads, void *memory) {
-    *nk_message = 0;
-    HALIDE(set_error_handler)(nk_remember_error);
+static int nk_fill_device(nk_instance *self, const nk_program *program) {
+    nk_device *device = &self->device;
+    NK_TRY(nk_build_shaders(device));
+    for (int space = 0; space < program->space_count; space++)
+        if (program->space_bytes[space]) NK_TRY(nk_allocate(device, program->space_bytes[space], &self->spaces[space]));
+    if (nk_device_scratch_bytes) NK_TRY(nk_allocate(device, nk_device_scratch_bytes, &self->scratch));
+    const void *contents[NK_FIRST_PORT] = {[NK_WEIGHTS] = program->weights, [NK_STATE] = program->initial_state};
+    for (int space = NK_WEIGHTS; space <= NK_STATE; space++)
+        if (self->spaces[space])
+            NK_TRY(nk_upload(device, (nk_address){self->spaces[space]}, contents[space], program->space_bytes[space]));
+    NK_TRY(nk_synchronize(device));
+    return nk_plan_routes(self, program);
+}
+
+static int nk_connect_by_choice(nk_device *device, const nk_choice *choice) {
+    char name[NK_NAME_BYTES];
+    int is_cpu;
+    if (choice->has_queue) return nk_adopt(device, choice->queue);
+    if (nk_describe(device, choice->number, name, &is_cpu)) return nk_connect(device, choice->number);
+    return nk_fail("there is no " NK_API " device number %d", choice->number);
+}
+
+static int nk_open(nk_instance *self, const nk_program *program, int threads, void *choice) {
+    NK_TRY(nk_load_driver(&self->device));
+    NK_TRY(choice ? nk_connect_by_choice(&self->device, choice) : nk_connect_by_default(&self->device));
+    NK_TRY(nk_open_host(&self->host, program));
     self->spaces = calloc((size_t)program->space_count, sizeof *self->spaces);
-    self->arguments = calloc((size_t)program->argument_count, sizeof *self->arguments);
-    if (!self->spaces || !self->arguments) return NK_OUT_OF_MEMORY;
-    for (int i = 0; i < program->space_count; i++) {
-        nk_describe_bytes(&self->spaces[i], 0, program->space_bytes[i]);
-        if (!program->space_bytes[i]) continue;
-        if (HALIDE(device_malloc)(NULL, &self->spaces[i].buffer, HALIDE(opencl_device_interface)()))
-            return NK_DEVICE_FAILED;
-    }
-    for (int i = 0; i < program->argument_count; i++) {
-        const nk_argument *argument = &program->arguments[i];
-        nk_bytes part;
-        nk_describe_bytes(&part, argument->offset, program->space_bytes[argument->space]);
-        if (HALIDE(device_crop)(NULL, &self->spaces[argument->space].buffer, &part.buffer)) return NK_DEVICE_FAILED;
-        self->arguments[i] = part.buffer;
-        self->arguments[i].type = argument->type;
-        self->arguments[i].dimensions = argument->rank;
-        self->arguments[i].dim = argument->axes;
-    }
-    return nk_upload(&self->spaces[NK_WEIGHTS].buffer, program->weights) ? NK_DEVICE_FAILED : NK_OK;
+    self->routes = calloc((size_t)program->entry_count, sizeof *self->routes);
+    if (!self->spaces || !self->routes) return NK_OUT_OF_MEMORY;
+    self->is_connected = 1;
+    nk_begin(&self->device);
+    return nk_end(&self->device, nk_fill_device(self, program));
 }
 
 static void nk_close(nk_instance *self, const nk_program *program) {
-    if (self->spaces && self->arguments) {
-        for (int i = 0; i < program->argument_count; i++) HALIDE(device_release_crop)(NULL, &self->arguments[i]);
-        for (int i = 0; i < program->space_count; i++) HALIDE(device_free)(NULL, &self->spaces[i].buffer);
-        free(self->spaces[NK_ARENA].buffer.host);
+    if (self->is_connected) {
+        char cause[sizeof nk_message]; /* of the failure that is being cleared up after, if any */
+        memcpy(cause, nk_message, sizeof cause);
+        nk_begin(&self->device);
+        nk_synchronize(&self->device);
+        for (int space = 0; space < program->space_count; space++)
+            if (self->spaces[space]) nk_release(&self->device, self->spaces[space]);
+        if (self->scratch) nk_release(&self->device, self->scratch);
+        for (int i = 0; i < program->entry_count; i++) {
+            free(self->routes[i].shaders);
+#ifdef NK_CAN_RECORD
+            if (self->routes[i].recording) nk_forget(&self->device, self->routes[i].recording);
+#endif
+        }
+        nk_end(&self->device, NK_OK);
+        memcpy(nk_message, cause, sizeof cause);
     }
+    nk_disconnect(&self->device);
+    nk_close_host(&self->host);
     free(self->spaces);
-    free(self->arguments);
+    free(self->routes);
 }
 
-static int nk_launch(nk_instance *self, const nk_step *step) {
-    int threads = 1;
-    void *context = NULL, *values[2 + step->argument_count];
-    values[0] = &context;
-    values[1] = &threads;
-    for (int i = 0; i < step->argument_count; i++) values[2 + i] = &self->arguments[step->first_argument + i];
-    return step->kernel(values);
+static int nk_start_run(nk_instance *self, const nk_program *program, const nk_entry *entry, void *const *ports,
+                        int first, int end) {
+    nk_device *device = &self->device;
+    void *const *own = self->spaces + NK_FIRST_PORT;
+    for (int i = 0; i < entry->input_count && first == 0; i++)
+        NK_TRY(nk_upload(device, (nk_address){own[i]}, ports[i], entry->port_bytes[i]));
+#ifdef NK_CAN_RECORD
+    void *recording = self->routes[entry - program->entries].recording;
+    if (recording && first == 0 && end == entry->step_count)
+        NK_TRY(nk_replay(device, recording));
+    else
+#endif
+        NK_TRY(nk_submit(self, program, entry, own, first, end));
+    for (int i = entry->input_count; i < entry->port_count && end == entry->step_count; i++)
+        NK_TRY(nk_download(device, ports[i], (nk_address){own[i]}, entry->port_bytes[i]));
+    return NK_OK;
+}
+
+/* Waits even after a failure, since a copy may still be using the caller's memory. */
+static int nk_finish(nk_device *device, int status) {
+    int waited = nk_synchronize(device);
+    return nk_end(device, status ? status : waited);
 }
 
 static int nk_run(nk_instance *self, const nk_program *program, const nk_entry *entry, void *const *ports, int first,
                   int end) {
-    int failed = *nk_message = 0;
-    nk_bytes *port_spaces = self->spaces + NK_FIRST_PORT;
-    for (int i = 0; i < entry->input_count && first == 0 && !failed; i++)
-        failed = nk_upload(&port_spaces[i].buffer, ports[i]);
-    for (int step = first; step < end && !failed; step++) failed = nk_launch(self, &entry->steps[step]);
-    for (int i = entry->input_count; i < entry->port_count && end == entry->step_count && !failed; i++)
-        failed = nk_download(&port_spaces[i].buffer, ports[i]);
-    return failed ? NK_DEVICE_FAILED : NK_OK;
+    nk_begin(&self->device);
+    return nk_finish(&self->device, nk_start_run(self, program, entry, ports, first, end));
+}
+
+static int nk_enqueue(nk_instance *self, const nk_program *program, const nk_entry *entry, void *const *ports) {
+    if (!self->routes[entry - program->entries].is_all_on_device)
+        return nk_fail("a run cannot be enqueued, since one of its steps is on the CPU; `netkiln inspect` shows which");
+    int status = NK_OK;
+    nk_begin(&self->device);
+    for (int i = 0; i < entry->port_count && !status; i++)
+        status = nk_check_buffer(&self->device, ports[i], entry->port_bytes[i]);
+    return nk_end(&self->device, status ? status : nk_submit(self, program, entry, ports, 0, entry->step_count));
 }
 
 static void *nk_space(nk_instance *self, const nk_program *program, int space) {
-    nk_bytes *arena = &self->spaces[space];
-    void *copy = arena->buffer.host ? arena->buffer.host : malloc((size_t)arena->extent.extent);
-    return copy && !nk_download(&arena->buffer, copy) ? copy : NULL;
+    size_t bytes = program->space_bytes[space];
+    if (!self->spaces[space]) return NULL;
+    nk_begin(&self->device);
+    int status = nk_download(&self->device, self->host.spaces[space], (nk_address){self->spaces[space]}, bytes);
+    return nk_finish(&self->device, status) ? NULL : self->host.spaces[space];
 }

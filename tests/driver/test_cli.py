@@ -105,7 +105,7 @@ def test_inspect_counts_the_work_and_shows_code(command, classifier, script):
         ("inspect {model} --loops conv9", "did you mean"),
         ("verify {script}:pair", "needs a model file"),
         ("tune {model} --budget soon", "--budget takes a time"),
-        ("tune {model} --target opencl", "cannot tune for opencl"),
+        ("tune {model} --target metal-emulated", "cannot tune for metal-emulated"),
     ],
 )
 def test_a_refusal_is_one_line(command, classifier, script, tmp_path, arguments, message):

@@ -1,0 +1,103 @@
+"""Which tilings give a right kernel that the device can launch."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import fields, replace
+from functools import lru_cache
+
+from netkiln.dsl.layers.conv import Conv
+from netkiln.dsl.layers.elementwise import Elementwise
+from netkiln.schedules.gpu.access import aligned_lanes, is_vectorisable
+from netkiln.schedules.gpu.folds import fold_axes, is_fold
+from netkiln.schedules.gpu.generic import thread_axes
+from netkiln.schedules.gpu.matrices import Matrices, as_matrices
+from netkiln.schedules.gpu.product import Division, chunk_size
+from netkiln.schedules.gpu.records import GpuTiling
+from netkiln.schedules.pipeline import define_chain
+from netkiln.schedules.records import Tiling
+from netkiln.schedules.spec import StageSpec
+from netkiln.targets.gpu.description import Gpu
+
+#: Beyond these a tile would only spill, and take Halide minutes.
+MOST_VECTORS, MOST_UNROLL, MOST_SLICES = 32, 16, 256
+
+Fault = tuple[str, str]
+
+
+@lru_cache(4096)
+def needs_cpu(spec: StageSpec, gpu: Gpu) -> bool:
+    """Whether the stage stores, or computes with, a type that the device's language lacks."""
+    if not gpu.lacks:
+        return False
+    (stage,), _ = define_chain([spec], [Tiling()])
+    expressions = [value for func in (stage.result, *stage.steps) for value in func.values()]
+    for func in stage.steps:
+        for index in range(func.num_update_definitions()):
+            expressions += [*func.update_values(index), *func.update_args(index)]
+    text = " ".join([*map(repr, expressions), *(operand.type.dtype.name for operand in spec.operands)])
+    return any(name in text for name in gpu.lacks)
+
+
+def can_fuse(producer: StageSpec, consumer: StageSpec) -> bool:
+    """Whether a depthwise convolution can be computed as the 1x1 convolution after it gathers its input."""
+    is_pointwise = all((span.reach, span.stride, span.before, span.after) == (1, 1, 0, 0) for span in consumer.window)
+    is_dense = type(consumer.anchor) is Conv and consumer.anchor.groups == 1
+    is_depthwise = type(producer.anchor) is Conv and producer.is_channelwise and is_vectorisable(producer)
+    return is_pointwise and is_dense and is_depthwise and math.prod(span.taps for span in producer.window) <= 25
+
+
+def widest_lanes(spec: StageSpec, gpu: Gpu) -> int:
+    """The widest vector that a thread may compute."""
+    if not is_vectorisable(spec) or is_fold(spec):
+        return 1
+    if matrices := as_matrices(spec):
+        widest = min(gpu.lanes, aligned_lanes(spec.operands[1:2]))
+        extent = 0 if matrices.is_packed else matrices.columns
+    elif (axes := thread_axes(spec)) and (spec.is_channelwise or isinstance(spec.anchor, Elementwise)):
+        widest, extent = min(gpu.lanes, aligned_lanes([*spec.operands, spec.output])), spec.shape[axes[0]]
+    else:
+        return 1
+    return min(widest, extent & -extent or widest)
+
+
+def faults(specs: Sequence[StageSpec], tiling: GpuTiling, gpu: Gpu) -> Iterator[Fault]:
+    """Each field that is wrong, and what it must be."""
+    spec = specs[-1]
+    if small := [field.name for field in fields(tiling) if field.type is int and getattr(tiling, field.name) < 1]:
+        yield small[0], "at least 1"
+        return
+    if tiling.threads > gpu.threads:
+        yield "across", f"no more, times down and slices, than the {gpu.threads} threads that a block can have"
+    if tiling.slices > MOST_SLICES:
+        yield "slices", f"no more than {MOST_SLICES}"
+    if (widest := widest_lanes(spec, gpu)) % tiling.lanes:
+        yield "lanes", f"a power of two, up to {widest}"
+    if tiling.vectors * tiling.pixels > MOST_VECTORS:
+        yield "pixels", f"no more than {MOST_VECTORS}, times vectors"
+    if len(specs) > 1 and not (len(specs) == 2 and can_fuse(*specs) and tiling.staged):
+        yield "staged", "true in a group of two stages, which must be a depthwise and a 1x1 convolution"
+    if matrices := as_matrices(spec):
+        yield from _product_faults(Division(matrices, tiling, chunk_size(matrices, gpu, specs[:-1])), matrices, gpu)
+        return
+    if is_fold(spec):
+        used, rows = ("across", "slices"), [*(spec.shape[axis] for axis in fold_axes(spec)[0]), 1][0]
+        if tiling.across > rows:
+            yield "across", f"no more than {rows}"
+    else:
+        used, columns = ("across", "lanes"), [*(spec.shape[axis] for axis in thread_axes(spec)), 1, 1][1]
+        if tiling.pixels > (most := columns if spec.is_channelwise else 1):
+            yield "pixels", f"no more than {most}"
+        tiling = replace(tiling, pixels=1)
+    for field in fields(tiling):
+        if field.name not in used and getattr(tiling, field.name) != field.default:
+            yield field.name, f"{str(field.default).lower()}, since this layer does not use it"
+
+
+def _product_faults(work: Division, matrices: Matrices, gpu: Gpu) -> Iterator[Fault]:
+    if matrices.taps % work.tap_slices:
+        yield "slices", f"a divisor of {matrices.taps * work.chunks}"
+    if work.tiling.unroll > MOST_UNROLL:
+        yield "unroll", f"no more than {MOST_UNROLL}"
+    if work.shared_bytes > gpu.shared_bytes:
+        field = "staged" if work.tiling.staged else "slices"
+        yield field, f"such that the block's {work.shared_bytes} bytes of shared memory fit in {gpu.shared_bytes}"

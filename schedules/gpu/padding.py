@@ -1,0 +1,47 @@
+"""Windows whose padding is a value rather than a branch, so that a thread can have all its loads in flight at once."""
+
+from dataclasses import dataclass, replace
+
+import halide as hl
+
+from netkiln.dsl.layer import Coordinates, Definition, Index, Layer, Source
+from netkiln.dsl.layers.conv import Conv
+from netkiln.dsl.layers.pool import AveragePool, MaxPool, Pool
+from netkiln.dsl.layers.window import Window
+from netkiln.dsl.types import TensorType, literal, lowest
+
+
+def padded(image: Source, window: Window, filler: hl.Expr) -> Source:
+    """`image` with `filler` around it. Position 0 is the first of the padding."""
+
+    def load(index: Index) -> hl.Expr:
+        inside, positions = hl.cast(hl.Bool(), 1), []
+        for span, extent, at in zip(window, image.shape[2:], index[2:], strict=True):
+            position = at - span.before
+            inside = inside & (position >= 0) if span.before else inside
+            inside = inside & (position < extent) if span.after else inside
+            positions.append(hl.clamp(position, 0, extent - 1) if span.before or span.after else position)
+        return hl.select(inside, image[*index[:2], *positions], filler)
+
+    extents = [span.before + extent + span.after for span, extent in zip(window, image.shape[2:], strict=True)]
+    return Source(TensorType((*image.shape[:2], *extents), image.dtype), load)
+
+
+@dataclass(frozen=True)
+class Branchless(Layer):
+    """`layer` with no padding of its own, over an input that supplies it."""
+
+    layer: Conv | Pool
+
+    @property
+    def kind(self) -> str:
+        return self.layer.kind
+
+    def define(self, at: Coordinates, image: Source, *others: Source) -> hl.Expr | Definition:
+        window = self.layer.window
+        bare = replace(self.layer, window=tuple(replace(span, before=0, after=0) for span in window))
+        if isinstance(bare, AveragePool):
+            pairs = zip(bare.counted, window, strict=True)
+            bare = replace(bare, counted=tuple(range(c.start + s.before, c.stop + s.before) for c, s in pairs))
+        filler = lowest(image.dtype) if isinstance(bare, MaxPool) else literal(0, image.dtype)
+        return bare.define(at, padded(image, window, filler), *others)

@@ -1,0 +1,68 @@
+"""Each family of layers on each GPU target, against NumPy. NETKILN_TEST_TARGET puts all the layer tests on one."""
+
+import numpy as np
+import reference
+from support import check, normal
+
+import netkiln as nk
+
+
+def test_windows_and_products(gpu):
+    stem, wide, taps, narrow = (
+        normal(24, 3, 5, 5) / 8,
+        normal(30, 24, 3, 3) / 14,
+        normal(24, 1, 3, 3),
+        normal(7, 24, 1, 1),
+    )
+    grouped, head, bias = normal(8, 12, 1, 3), normal(11, 24 * 3 * 3), normal(24)
+
+    def layers(x):
+        x = nk.conv(x, stem, bias, stride=2, padding=2, activation="relu")
+        separable = nk.conv(nk.depthwise_conv(x, taps, bias, padding=1, activation="relu6"), narrow)
+        return [
+            nk.concat([separable, nk.conv(x, wide, padding=2, dilation=2), x]) * 2,
+            nk.conv(x, grouped, groups=2, padding=(0, 2, 0, 0)),
+            nk.dense(nk.max_pool(x, 3, padding=(0, 1)), head),
+            nk.average_pool(x, 3, stride=2, padding=1),
+            x[0] @ nk.transpose(x[1], (0, 2, 1)),
+        ]
+
+    def expected(x):
+        x = np.maximum(reference.conv(x, stem, bias, stride=2, pads=2), 0)
+        separable = reference.conv(reference.conv(x, taps, bias, pads=1, groups=24).clip(0, 6), narrow)
+        return [
+            np.concatenate([separable, reference.conv(x, wide, pads=2, dilation=2), x], 1) * 2,
+            reference.conv(x, grouped, groups=2, pads=[(0, 0), (2, 0)]),
+            reference.max_pool(x, (3, 3), 3, [(0, 0), (1, 1)]).reshape(2, -1) @ head.T,
+            reference.average_pool(x, (3, 3), 2, 1),
+            x[0] @ x[1].transpose(0, 2, 1),
+        ]
+
+    check(layers, expected, normal(2, 3, 19, 14), target=gpu)
+
+
+def test_folds_and_other_types(gpu):
+    def layers(x, places):
+        folds = [nk.softmax(x * 300), nk.layer_norm(x, axes=(0, 1)), nk.reduce_max(x), nk.argmax(x, 1)]
+        return [*folds, nk.gather(x, places, axis=1), nk.concat([nk.less(x[0, 0], 0), nk.less(x[1, 1], 0)], axis=0)]
+
+    def expected(x, places):
+        normalized = (x - x.mean((0, 1))) / np.sqrt(x.var((0, 1)) + 1e-5)
+        folds = [reference.softmax(x * 300), normalized, x.max(), x.argmax(1)]
+        return [*folds, x[:, places], np.concatenate([x[0, 0] < 0, x[1, 1] < 0])]
+
+    check(layers, expected, normal(3, 21, 131), np.int32([4, -1, 0]), target=gpu)
+
+
+def test_a_users_layer_with_several_steps(gpu):
+    import halide as hl
+
+    class RunningTotal(nk.Layer):
+        def define(self, at, x):
+            row, _ = at
+            later, totals = hl.RDom([(1, x.shape[1] - 1)]).x, hl.Func()
+            totals[at] = x[at]
+            totals[row, later] += totals[row, later - 1]
+            return totals
+
+    check(lambda x: RunningTotal()(x) * 2, lambda x: x.cumsum(1) * 2, normal(150, 9), target=gpu)
