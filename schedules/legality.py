@@ -160,15 +160,16 @@ def _chain_faults(specs: Sequence[StageSpec], schedule: GroupSchedule) -> Iterat
         yield "band", f"from 0 to {specs[-1].shape[2] - 1}"
     if schedule.band and sum(map(overlaps, specs[1:])) > 1:  # Halide would slide one, and recompute the other
         yield "band", "0 where more than one stage after the first has overlapping windows"
-    for tiling in schedule.stages:
+    for spec, tiling in zip(specs, schedule.stages, strict=True):
         if tiling.winograd:
             yield "winograd", "null in a group of several stages"
         if tiling.prefetch:
             yield "prefetch", "false in a group of several stages"
         if tiling.transposed:
             yield "transposed", "false in a group of several stages"
-        if tiling.axis != 1:
-            yield "axis", "1 in a group of several stages"
+        # An image's few channels fill no vector, so its pixels are converted along the rows, all channels at once.
+        if tiling.axis != 1 and (spec.window or (tiling.axis, *pixel_axes(spec, 3)[:1]) != (3, 1)):
+            yield "axis", "1 in a group of several stages, or 3 for an elementwise stage with its channels innermost"
         if schedule.band and tiling.rows > 1:
             yield "rows", "1 in a group that slides by bands"
     for (producer, made), (consumer, read) in pairwise(zip(specs, schedule.stages, strict=True)):
