@@ -76,7 +76,7 @@ class Product:
         loads = tiling.vectors * (1 + tiling.prefetch / 2) + (pixels if shares_pixels else sums)
         fetch = tiling.width * FLOAT * machine.reread(weights_reread)
         step = _overlapped(sums / cpu.multiply_adds, loads / cpu.loads, fetch, cpu.multiply_add_latency)
-        step += fetch * tiling.prefetch / 2  # prefetched lines take their turn at the L2 cache too
+        step += max(fetch - step / 3, 0) * tiling.prefetch  # prefetched lines take their turn at a busy L2 cache
         finish = self.finish + math.log2(tiling.depth_lanes) * 1.25
         tile = self.depth * (step / tiling.depth_lanes + _LOOP_OVERHEAD / self.run) + sums * finish + _TILE_OVERHEAD
         return self.passes(tiling) * self.panels(tiling) * tile
