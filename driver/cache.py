@@ -13,7 +13,7 @@ import netkiln.dsl
 import netkiln.schedules
 from netkiln.errors import NetkilnError
 from netkiln.schedules.kernel import Kernel, ObjectCode
-from netkiln.targets import toolchain
+from netkiln.targets import peephole, toolchain
 
 _SIZE_FIELD = 8
 _DEFAULT_MEGABYTES = 500
@@ -33,7 +33,9 @@ def limit_bytes() -> int:
 @cache
 def _compiler_identity() -> bytes:
     """Changes whenever the code that makes kernels does."""
-    digest = hashlib.sha256(version("halide").encode() + Path(toolchain.__file__).read_bytes())
+    digest = hashlib.sha256(version("halide").encode())
+    for module in (toolchain, peephole):
+        digest.update(Path(str(module.__file__)).read_bytes())
     for package in (netkiln.dsl, netkiln.schedules):
         for path in sorted(Path(package.__path__[0]).rglob("*.py")):
             digest.update(b"" if "importers" in path.parts[-3:] else path.read_bytes())

@@ -35,8 +35,8 @@ _ARM64 = Cpu(
 )
 _APPLE = Cpu(16, 32, ("neon",), l1_bytes=128 * KIB, l2_bytes=4096 * KIB, multiply_adds=4, loads=3, l3_bytes=8192 * KIB)
 _ARMV7 = replace(_ARM64, registers=16, multiply_adds=0.5, loads=1, l2_bytes_per_cycle=8, memory_bytes_per_cycle=2)
-#: Engines keep a few of x86's 16 registers for themselves, and there is no fused multiply-add.
-_WASM = Cpu(16, 14, multiply_adds=1.5)
+#: Of x86's 16 registers, an engine keeps some for itself and a product needs one, as there is no fused multiply-add.
+_WASM = Cpu(16, 12, multiply_adds=1.5)
 
 _X86_LEVELS = {
     "avx512": ("sse41-avx-avx2-f16c-fma-avx512-avx512_skylake", _AVX512),
