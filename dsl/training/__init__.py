@@ -1,0 +1,1 @@
+"""Training, as more layers of ordinary networks: gradients, losses and the update."""
