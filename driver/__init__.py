@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from netkiln.photos import read_photo as read_photo
     from netkiln.targets.model import Model as Model
     from netkiln.targets.model import load as load
+    from netkiln.targets.trainer import Trainer as Trainer
     from netkiln.timing.contest import bench as bench
     from netkiln.timing.report import html_report as html_report
     from netkiln.tuning.search import tune as tune
@@ -36,6 +37,7 @@ else:
         "Model": "targets.model",
         "read": "dsl.importers",
         "read_photo": "photos",
+        "Trainer": "targets.trainer",
         "tune": "tuning.search",
         "verify": "verification",
     }

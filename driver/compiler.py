@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Literal
 
 from netkiln.dsl.network import Network
+from netkiln.dsl.training.routines import Training
 from netkiln.errors import NetkilnError
 from netkiln.schedules.assembly import assemble
 from netkiln.schedules.blueprint import Blueprint, plan_library
 from netkiln.schedules.plan import Plan, ScheduleChoice
+from netkiln.schedules.training import join_routines, plan_training
 from netkiln.targets.catalog import find_target
 from netkiln.targets.identifiers import library_prefix
 from netkiln.targets.library import write_library
@@ -22,9 +24,11 @@ def compile(
     out: str | os.PathLike[str] | None = None,
     *,
     schedule: ScheduleChoice = "default",
-    memory: Literal["pool", "keep"] = "pool",
+    memory: Literal["pool", "keep", "train"] = "pool",
     max_batch: int | None = None,
     precision: Literal["float32", "float16"] = "float32",
+    loss: Literal["cross_entropy", "mse"] | None = None,
+    trainable: Sequence[str] | None = None,
 ) -> Path:
     """Builds `net` into the folder `out`, build/NAME by default, and returns that folder.
 
@@ -35,22 +39,34 @@ def compile(
     is declared for one item runs any number up to that in one call.
     With `precision="float16"`, weights and feature maps are stored in half precision; sums stay in float32.
 
+    With `memory="train"` the library also learns, by `loss`, the weights of the layers that `trainable` names, or all.
+
     `schedule` is "default", "naive", the name of one of Halide's autoschedulers, the path of a schedule.json, or a
     dict from layers' names to functions that apply Halide directives, with the arguments of `Layer.schedule`.
     """
     sizes = list(net) if isinstance(net, list | tuple) else [net]
     if not (networks := [size for size in sizes if isinstance(size, Network)]) or len(networks) < len(sizes):
         raise NetkilnError(f"compile takes a Network, not {net!r}; nk.read(path) makes one from a model file")
-    if memory not in ("pool", "keep"):
-        raise NetkilnError(f"memory must be 'pool' or 'keep', not {memory!r}")
+    if memory not in ("pool", "keep", "train"):
+        raise NetkilnError(f"memory must be 'pool', 'keep' or 'train', not {memory!r}")
     folder = Path("build", library_prefix(networks[0].name)) if out is None else Path(out)
-    build(plan_library(networks, find_target(target), memory == "keep", schedule, max_batch, precision), folder)
+    if memory == "train":
+        if len(networks) > 1 or (max_batch, schedule, precision) != (None, "default", "float32"):
+            raise NetkilnError("memory='train' takes one network, and the default max_batch, schedule and precision")
+        training = Training(networks[0], loss, trainable)
+        build(plan_training(training, find_target(target)), folder, training)
+    elif loss is not None or trainable is not None:
+        raise NetkilnError("loss and trainable need memory='train'")
+    else:
+        build(plan_library(networks, find_target(target), memory == "keep", schedule, max_batch, precision), folder)
     return folder
 
 
-def build(planned: Blueprint | Plan, folder: Path) -> None:
+def build(planned: Blueprint | Plan, folder: Path, training: Training | None = None) -> None:
     blueprint = Blueprint.of(planned) if isinstance(planned, Plan) else planned
     names = {group.kernel(plan.target): group.name for plan in blueprint.plans for group in plan.groups}
-    write_library(
-        assemble(blueprint, compile_kernels(names)), blueprint.target, folder, dict(blueprint.schedule_files())
-    )
+    program = assemble(blueprint, compile_kernels(names))
+    if training:
+        write_library(join_routines(program, training), blueprint.target, folder, {})
+    else:
+        write_library(program, blueprint.target, folder, dict(blueprint.schedule_files()))

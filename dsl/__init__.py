@@ -104,5 +104,7 @@ from netkiln.dsl.layers.views import broadcast_to, flatten, index, reshape, tran
 from netkiln.dsl.network import Network
 from netkiln.dsl.pixels import with_pixels
 from netkiln.dsl.tensor import Tensor
+from netkiln.dsl.training.parameters import with_weights
+from netkiln.dsl.training.rules import gradient_of
 from netkiln.dsl.types import TensorType
 from netkiln.dsl.weights import RawWeights, load_safetensors

@@ -56,6 +56,16 @@ def plan_library(
     entries = _named_by_size([networks] if isinstance(networks, Network) else networks)
     if max_batch is not None:
         _check_batch(entries[FIRST_ENTRY], max_batch)
+    return replace(plan_entries(entries, target, keep, schedule, precision), max_batch=max_batch)
+
+
+def plan_entries(
+    entries: Mapping[str, Network],
+    target: Target,
+    keep: bool = False,
+    schedule: ScheduleChoice = "default",
+    precision: str = "float32",
+) -> Blueprint:
     constants = [tensor for tensor in entries[FIRST_ENTRY].tensors() if tensor.is_constant and tensor.rank > 1]
     targets = levels_for(target, any(tensor.dtype in ("int8", "uint8") for tensor in constants))
     is_folder = not isinstance(schedule, Mapping) and schedule not in NAMED_SCHEDULES and Path(schedule).is_dir()
@@ -67,7 +77,7 @@ def plan_library(
         for entry, net in entries.items()
     ]
     shared = iter(share_weights(plans) if schedule == "default" and len(plans) > 1 and not target.gpu else plans)
-    return Blueprint(target, [{entry: next(shared) for entry in entries} for _ in targets], max_batch)
+    return Blueprint(target, [{entry: next(shared) for entry in entries} for _ in targets])
 
 
 def _schedule_name(number: int, level: Target, entry: str) -> str:

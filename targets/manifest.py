@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +62,16 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Parameter:
+    """Trained float32 weights: `offset` values into the state, with their axes in `order`, outermost first."""
+
+    name: str
+    shape: list[int]
+    offset: int
+    order: list[int]
+
+
+@dataclass(frozen=True)
 class Manifest:
     """`inputs`, `outputs`, `operations` and `steps` are those of the first entry, at the first level."""
 
@@ -80,6 +90,8 @@ class Manifest:
     scratch_bytes: int
     state_bytes: int
     entries: list[Entry]
+    #: Empty unless the build trains.
+    parameters: list[Parameter] = field(default_factory=list)
 
     @property
     def library(self) -> str:
@@ -114,6 +126,7 @@ def read_manifest(folder: Path) -> Manifest:
         fields = json.loads(path.read_bytes())
         if (version := fields.pop("format_version")) != FORMAT_VERSION:
             raise BuildError(f"{path} has format version {version}, but this netkiln reads version {FORMAT_VERSION}")
+        fields["parameters"] = [Parameter(**item) for item in fields["parameters"]]
         manifest = Manifest(**fields | {"entries": [_entry(entry) for entry in fields["entries"]]})
         if manifest.machine not in PLATFORMS or not re.fullmatch(r"\w+", manifest.prefix) or not manifest.entries:
             raise ValueError("its machine, prefix or entries")

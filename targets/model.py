@@ -154,5 +154,8 @@ def load(folder: str | os.PathLike[str], threads: int = 0, *, on: str | None = N
 
     A build for another machine runs through its emulator, or with `on="ssh://[user@]host[:port]"` on that machine.
     `on="qemu:Nehalem"` emulates one particular CPU.
+    A build made with `memory="train"` gives a Trainer.
     """
-    return Model(Path(folder), threads, on)
+    from netkiln.targets.trainer import Trainer  # it is a Model
+
+    return (Trainer if read_manifest(Path(folder)).parameters else Model)(Path(folder), threads, on)

@@ -49,7 +49,8 @@ class Program:
     kernels: dict[str, bytes]
     #: By their offsets, what makes each of the packed arrays. Few are held at once, and threads share the work.
     weights: dict[int, Callable[[], NDArray[Any]]]
-    #: Where in the weights lie the `manifest.state_bytes` that each instance's state starts as.
+    #: Where in the weights lie the bytes that each instance's state begins with. The rest of it starts as zeros.
     initial_state: int = 0
+    initial_state_bytes: int = 0
     #: The kernels that run on a GPU, by symbol, as `Shader.to_bytes` gives them.
     shaders: dict[str, bytes] = field(default_factory=dict)

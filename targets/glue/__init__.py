@@ -30,7 +30,7 @@ _C_TYPES = {"float32": "float", "float64": "double", "float16": "uint16_t", "boo
 @dataclass(frozen=True)
 class _CPort:
     macro: str
-    parameter: str
+    address: str
     declaration: str
     shape: list[int]
     count: int
@@ -81,6 +81,8 @@ def _c_entry(manifest: Manifest, entry: Entry) -> _CEntry:
     for index, (port, name) in enumerate(zip(given, distinct_identifiers(port.name for port in given), strict=True)):
         qualifier, parameter = ("const ", f"in_{name}") if index < len(entry.inputs) else ("", f"out_{name}")
         declaration = f"{qualifier}{_C_TYPES.get(port.dtype, f'{port.dtype}_t')} *{parameter}"
+        if manifest.parameters and qualifier and not port.shape:  # such as a learning rate
+            declaration, parameter = declaration.removeprefix(qualifier).replace("*", ""), f"&{parameter}"
         size = port.count * np.dtype(port.dtype).itemsize
         ports.append(_CPort(f"{macros}_{name.upper()}", parameter, declaration, port.shape, port.count, size))
     function, parameters = f"{manifest.prefix}_{entry.name}", ", ".join(port.declaration for port in ports)

@@ -41,7 +41,7 @@ static int nk_open(nk_instance *self, const nk_program *program, int threads, vo
     pool->workers = (nk_worker *)nk_round_up((size_t)self->own, NK_LINE);
     self->spaces[NK_ARENA] = (char *)nk_round_up((size_t)memory, NK_LINE);
     self->spaces[NK_WEIGHTS] = (char *)program->weights;
-    self->spaces[NK_STATE] = memcpy(pool->workers + count, program->initial_state, state_bytes);
+    self->spaces[NK_STATE] = memcpy(pool->workers + count, program->initial_state, program->initial_state_bytes);
     for (size_t i = 0; i < count; i++) {
         pool->workers[i].pool = pool;
         pool->workers[i].scratch = self->spaces[NK_ARENA] + arena_bytes + i * program->scratch_bytes;
@@ -70,7 +70,8 @@ static int nk_launch(nk_instance *self, const nk_program *program, const nk_step
         buffers[i] = (nk_buffer){.host = (uint8_t *)base + argument->offset, .dim = unread};
         values[2 + i] = &buffers[i];
     }
-    return step->kernel(values) ? NK_DEVICE_FAILED : NK_OK;
+    int status = step->kernel(values); /* Halide's errors are negative */
+    return status < 0 ? NK_DEVICE_FAILED : status;
 }
 
 static int nk_run(nk_instance *self, const nk_program *program, const nk_entry *entry, void *const *ports, int first,

@@ -10,6 +10,7 @@ void *memcpy(void *, const void *, size_t);
 void *memset(void *, int, size_t);
 
 enum { NK_OK, NK_BAD_ARGUMENT, NK_OUT_OF_MEMORY, NK_NO_THREAD, NK_DEVICE_FAILED, NK_UNSUPPORTED_CPU };
+enum { NK_BAD_LABEL = 16, NK_NOT_FINITE, NK_BAD_SETTING, NK_SUM_PENDING, NK_NO_SUM }; /* of training */
 enum { NK_ARENA, NK_WEIGHTS, NK_STATE, NK_FIRST_PORT };
 enum { NK_MAX_THREADS = 1024, NK_MAX_RANK = 8 };
 
@@ -58,8 +59,8 @@ typedef struct {
     const nk_argument *arguments;
     const size_t *space_bytes; /* a port's space is as large as the largest that any entry has in that position */
     const unsigned char *weights;
-    const unsigned char *initial_state; /* what an instance's state space starts as; that space may be empty */
-    size_t scratch_bytes;
+    const unsigned char *initial_state; /* how an instance's state space begins; the rest of it starts as zeros */
+    size_t initial_state_bytes, scratch_bytes;
     int entry_count, argument_count, space_count;
 } nk_program;
 
@@ -84,6 +85,11 @@ static const char *nk_status_text(int status) {
     case NK_NO_THREAD: return "a worker thread could not be started";
     case NK_DEVICE_FAILED: return nk_device_error();
     case NK_UNSUPPORTED_CPU: return "this CPU lacks instructions that the build needs";
+    case NK_BAD_LABEL: return "a label is negative, or not less than the number of classes";
+    case NK_NOT_FINITE: return "an input, the loss or a gradient is not finite";
+    case NK_BAD_SETTING: return "the learning rate, momentum and weight decay must be finite and not negative";
+    case NK_SUM_PENDING: return "accumulated gradients are waiting; call update first";
+    case NK_NO_SUM: return "there are no gradients to update by; call accumulate first";
     default: return "unknown status";
     }
 }

@@ -92,7 +92,8 @@ class PipedRunner(Runner):
 
     def _check_status(self) -> None:
         if any(self._read(4)):
-            raise RunError(f"{self._manifest.name}: {self._line()}")
+            reason, self._owner = self._line(), os.getpid()  # the answer is complete, so the instance lives on
+            raise RunError(f"{self._manifest.name}: {reason}")
 
     def _send(self, data: bytes) -> None:
         with suppress(BrokenPipeError):  # the next read reports it
