@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import halide as hl
 
 from netkiln.dsl.types import HALIDE_TYPES, DType, Shape, TensorType, arithmetic_type
-from netkiln.errors import ShapeError
+from netkiln.errors import NetkilnError, ShapeError
 
 if TYPE_CHECKING:
     from netkiln.dsl.tensor import Operand, Tensor
@@ -121,6 +121,8 @@ def instantiate(layer: Layer, output: TensorType, inputs: Sequence[Source]) -> D
     """The layer's definition over `inputs`, with its value in the output's storage type."""
     at = coordinates(output.rank)
     result = layer.define(at, *(inputs if layer.is_builtin else [source.clamped() for source in inputs]))
+    if result is None:
+        raise NetkilnError(f"{type(layer).__name__}.define must return an expression, a Func or a Definition")
     if isinstance(result, hl.Func):
         result = Definition(result[at], (result,) if result.has_update_definition() else ())
     value, steps = result if isinstance(result, Definition) else (result, ())

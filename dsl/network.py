@@ -16,6 +16,8 @@ from netkiln.dsl.tensor import Operand, Tensor
 from netkiln.dsl.types import FLOAT32, Array, DType, TensorType, supported_dtype
 from netkiln.errors import NetkilnError, ShapeError
 
+MAX_TENSORS = 200_000
+
 
 class Network:
     """A graph whose nodes are tensors and whose edges run from a layer's inputs to its output.
@@ -26,7 +28,7 @@ class Network:
     """
 
     def __init__(self, name: str) -> None:
-        self.name = name
+        self.name = str(name)
         self.graph: nx.DiGraph[Tensor] = nx.DiGraph()
         self.inputs: dict[str, Tensor] = {}
         self.outputs: dict[str, Tensor] = {}
@@ -40,7 +42,7 @@ class Network:
     def input(self, name: str, shape: Sequence[int], dtype: DTypeLike = FLOAT32) -> Tensor:
         """Declares an input. Images are NCHW."""
         with explained("input", name):
-            tensor = Tensor(self, name, TensorType(tuple(shape), supported_dtype(dtype)))
+            tensor = Tensor(self, name, TensorType(tuple(np.atleast_1d(shape).tolist()), supported_dtype(dtype)))
         self.inputs[name] = self._add(tensor, "input", name)
         return tensor
 
@@ -171,11 +173,13 @@ class Network:
     def _as_tensor(self, operand: Operand, like: DType) -> Tensor:
         if isinstance(operand, Tensor):
             return self._owned(operand)
-        kind = np.asarray(operand).dtype.kind
-        if kind == "f":
-            return self.constant(operand, like if like.kind == "f" else FLOAT32)
-        is_plain_integer = kind in "iu" and not isinstance(operand, np.ndarray)
-        return self.constant(np.asarray(operand, like) if is_plain_integer else operand)
+        try:
+            values = np.asarray(operand)
+            if values.dtype.kind in "iu" and not isinstance(operand, np.ndarray):
+                values = np.asarray(operand, like)
+        except (ValueError, OverflowError) as error:
+            raise ShapeError(f"an input is no array of {like}: {error}") from None
+        return self.constant(values, (like if like.kind == "f" else FLOAT32) if values.dtype.kind == "f" else None)
 
     def _owned(self, tensor: Tensor) -> Tensor:
         if not isinstance(tensor, Tensor) or tensor.network is not self:
@@ -183,6 +187,8 @@ class Network:
         return tensor
 
     def _add(self, tensor: Tensor, kind: str, name: str | None) -> Tensor:
+        if len(self.graph) >= MAX_TENSORS:
+            raise NetkilnError(f"network {self.name!r} is over the limit of {MAX_TENSORS:,} layers and constants")
         self._name_automatically(tensor, kind)
         if name is not None:
             self.alias(name, tensor)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from netkiln.dsl.layer import Layer
 from netkiln.dsl.types import Array, DType, Shape, TensorType
+from netkiln.errors import ShapeError
 
 if TYPE_CHECKING:
     from netkiln.dsl.network import Network
@@ -85,16 +86,28 @@ class Tensor:
         return _binary("multiply", other, self)
 
     def __truediv__(self, other: Operand) -> "Tensor":
-        return _binary("divide", self, other)
+        return _binary("divide", self._in_true_division(), other)
 
     def __rtruediv__(self, other: Operand) -> "Tensor":
-        return _binary("divide", other, self)
+        return _binary("divide", other, self._in_true_division())
 
     def __pow__(self, other: Operand) -> "Tensor":
         return _binary("power", self, other)
 
     def __matmul__(self, other: Operand) -> "Tensor":
         return _binary("matmul", self, other)
+
+    def __lt__(self, other: Operand) -> "Tensor":
+        return _binary("less", self, other)
+
+    def __le__(self, other: Operand) -> "Tensor":
+        return _binary("less_equal", self, other)
+
+    def __gt__(self, other: Operand) -> "Tensor":
+        return _binary("greater", self, other)
+
+    def __ge__(self, other: Operand) -> "Tensor":
+        return _binary("greater_equal", self, other)
 
     def __neg__(self) -> "Tensor":
         result: Tensor = _dsl().negative(self)
@@ -106,6 +119,13 @@ class Tensor:
         return result
 
     __iter__ = None  # or Python would iterate through __getitem__
+
+    def _in_true_division(self) -> "Tensor":
+        if self.dtype.kind != "f":
+            raise ShapeError(
+                f"`/` needs floats, but {self.name!r} is {self.type}: cast it, or use nk.divide to truncate"
+            )
+        return self
 
 
 def _dsl() -> ModuleType:

@@ -15,7 +15,8 @@ DType = np.dtype[Any]
 Shape = tuple[int, ...]
 
 MAX_RANK = 8
-MAX_BYTES = 2**31 - 1  # kernels index with 32 bits
+# Kernels index with 32 bits, and padding a tensor's rows to whole vectors can almost double it.
+MAX_ELEMENTS, MAX_BYTES = 2**30, 2**31 - 1
 
 FLOAT32 = np.dtype("float32")
 HALIDE_TYPES = {
@@ -40,8 +41,8 @@ class TensorType:
         object.__setattr__(self, "dtype", supported_dtype(self.dtype))
         if self.rank > MAX_RANK:
             raise ShapeError(f"shape {self.shape} has more than the limit of {MAX_RANK} axes")
-        if self.nbytes > MAX_BYTES:
-            raise ShapeError(f"a {self} tensor is over the limit of 2 GiB")
+        if self.nbytes > MAX_BYTES or self.size > MAX_ELEMENTS:
+            raise ShapeError(f"a {self} tensor is over the limit of 2 GiB and 2^30 elements")
 
     @property
     def rank(self) -> int:

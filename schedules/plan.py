@@ -24,6 +24,8 @@ from netkiln.targets.description import Target
 
 ScheduleChoice = str | os.PathLike[str] | Mapping[str, Directives]
 NAMED_SCHEDULES = ("default", "naive", *AUTOSCHEDULERS)
+#: A library must stay under 2 GiB, which is as far as its code can reach.
+MAX_WEIGHT_BYTES = 3 << 29
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ def plan_network(
     """With `keep`, layers are neither rewritten nor fused, and each one's output has memory of its own."""
     if not net.outputs:
         raise NetkilnError(f"network {net.name!r} has no outputs; declare one with net.output(name, tensor)")
+    if (size := _weight_bytes(net)) > MAX_WEIGHT_BYTES:
+        raise NetkilnError(f"network {net.name!r} has {size / 2**30:.1f} GiB of weights, over the limit of 1.5 GiB")
     network = net.copy()
     lower_to_integers(network, arithmetic_of(target), keep)
     computed = set(network.layers())
@@ -56,8 +60,7 @@ def plan_network(
         store_in_float16(network)
     placement = place_tensors(network, target, keep)
     stages = form_stages(network, placement, fuse=not keep)
-    weights = {tensor for stage in stages for tensor in stage.operands if tensor.is_constant}
-    machine = Machine.running(target.cpu, sum(tensor.nbytes for tensor in weights))
+    machine = Machine.running(target.cpu, _weight_bytes(network))
     if target.gpu:
         machine = replace(machine, gpu=target.gpu)
         groups = _on_gpu(stages, schedule, machine, keep)
@@ -70,6 +73,11 @@ def plan_network(
     position = {stage: index for index, stage in enumerate(stages)}
     groups.sort(key=lambda group: position[group.stages[-1]])
     return Plan(network, target, machine, placement, tuple(groups), net.operations, kept)
+
+
+def _weight_bytes(net: Network) -> int:
+    read = {source for tensor in net.layers() for source in tensor.inputs} | set(net.outputs.values())
+    return sum(tensor.nbytes for tensor in read if tensor.is_constant)
 
 
 def _is_halved(precision: str, target: Target) -> bool:

@@ -40,6 +40,7 @@ def test_layers_know_their_shape_operations_and_memory(image):
         (lambda x: x + normal(5), r"add.*\(1, 3, 8, 8\).*\(5,\)"),
         (lambda x: nk.concat([x, x[:, :, 1:]]), r"concat.*\(1, 3, 8, 8\).*\(1, 3, 7, 8\)"),
         (lambda x: nk.reshape(x, (7, -1)), r"reshape.*\(1, 3, 8, 8\).*\(7, -1\)"),
+        (lambda x: nk.cast(x, "uint8") + 300, "add.*300"),
         (lambda x: nk.softmax(x, 4), r"softmax.*axis 4"),
         (lambda x: x.network.input("huge", (1, 3, 10**5, 10**5)), "huge.*limit"),
     ],
@@ -137,3 +138,22 @@ def test_a_changed_user_layer_is_never_served_from_the_cache():
     scaled = nk.elementwise(lambda x: x * settings["factor"])
     for settings["factor"] in (2, 3):
         assert run(*network(scaled, np.ones(1, "float32")))["y0"] == settings["factor"]
+
+
+def test_too_many_weights_are_refused_before_any_is_touched():
+    net = nk.Network("huge")
+    x = net.input("x", (1, 16384))
+    for value in (1, 2):
+        x = nk.dense(x, np.broadcast_to(np.float32(value), (16384, 16384)))
+    net.output("y", x)
+    with pytest.raises(nk.NetkilnError, match=r"2\.0 GiB of weights"):
+        nk.compile(net)
+
+
+def test_operators_follow_numpy_or_refuse(image):
+    def compared(a, b):
+        return [a < b, a <= 1, a > b, 1 >= a]  # noqa: SIM300
+
+    check(compared, compared, *np.float32([[0, 1, 2], [1, 1, 1]]))
+    with pytest.raises(nk.ShapeError, match="needs floats"):
+        nk.cast(image, "uint8") / 255
