@@ -16,7 +16,7 @@ _Function = Callable[..., Tensor]
 
 
 def _floor_divide(a: Tensor, b: Tensor) -> Tensor:
-    return nk.floor(a / b) if a.dtype.kind == "f" else (a - nk.remainder(a, b)) / b
+    return nk.floor(a / b) if a.dtype.kind == "f" else nk.divide(a - nk.remainder(a, b), b)
 
 
 def _of_booleans(fold: _Function) -> _Function:
