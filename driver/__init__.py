@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from netkiln.dsl.importers import read as read
     from netkiln.inspection import inspect as inspect
     from netkiln.photos import read_photo as read_photo
+    from netkiln.quantizing.quantizer import quantize as quantize
     from netkiln.targets.model import Model as Model
     from netkiln.targets.model import load as load
     from netkiln.targets.trainer import Trainer as Trainer
@@ -35,6 +36,7 @@ else:
         "inspect": "inspection",
         "load": "targets.model",
         "Model": "targets.model",
+        "quantize": "quantizing.quantizer",
         "read": "dsl.importers",
         "read_photo": "photos",
         "Trainer": "targets.trainer",

@@ -145,11 +145,16 @@ class TfliteFile:
         return path
 
 
-def run_litert(path, inputs, xnnpack=False):
+def run_litert(path, inputs, xnnpack=False, trace=False):
+    """With `trace`, the reference kernels run, and every tensor is returned."""
     resolver = OpResolverType.AUTO if xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    interpreter = Interpreter(str(path), experimental_op_resolver_type=resolver)
+    resolver = OpResolverType.BUILTIN_REF if trace else resolver
+    interpreter = Interpreter(
+        str(path), experimental_op_resolver_type=resolver, experimental_preserve_all_tensors=trace
+    )
     interpreter.allocate_tensors()
     for port in interpreter.get_input_details():
         interpreter.set_tensor(port["index"], inputs[port["name"]])
     interpreter.invoke()
-    return {port["name"]: interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()}
+    ports = interpreter.get_tensor_details() if trace else interpreter.get_output_details()
+    return {port["name"]: interpreter.get_tensor(port["index"]) for port in ports if port["name"]}

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from netkiln.cli import bench, compile, inspect, run, targets, tune, verify
+from netkiln.cli import bench, compile, inspect, quantize, run, targets, tune, verify
 from netkiln.errors import NetkilnError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ for command in (
     bench.bench,
     tune.tune,
     verify.verify,
+    quantize.quantize,
     inspect.inspect,
     targets.targets,
     targets.cache,

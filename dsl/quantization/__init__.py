@@ -27,7 +27,7 @@ def lower_to_integers(net: Network, arithmetic: Arithmetic, keep: bool = False) 
         requantize.RULES,
     ]
     if not keep:
-        phases += [(partial(storage.store_for_readers, dtype=arithmetic.operand),), storage.RULES]
+        phases += storage.phases(arithmetic.operand)
     successors: dict[Tensor, Tensor] = {}
 
     def recorded(rule: Rule, tensor: Tensor) -> Tensor | None:

@@ -1,6 +1,7 @@
 """Chooses the type that each quantised tensor is stored in. No rule here changes a value."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from netkiln.dsl.layers.pad import Pad
 from netkiln.dsl.layers.pool import AveragePool
 from netkiln.dsl.layers.quantize import Dequantize, Levels, Quantize, Recode
 from netkiln.dsl.quantization.moves import picked_inputs
+from netkiln.dsl.rewrites import Rule
 from netkiln.dsl.rewrites.matching import is_private
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import FLOAT32, DType
@@ -18,7 +20,7 @@ def store_for_readers(tensor: Tensor, dtype: DType) -> Tensor | None:
     """Rounds straight into the form that products read, if any does. Other readers convert back as they load."""
     recodes = [reader.layer for reader in tensor.readers if isinstance(reader.layer, Recode)]
     wanted = next((layer for layer in recodes if layer.dtype == dtype != tensor.dtype), None)
-    if not wanted or not _is_movable(tensor) or is_private(tensor):
+    if not wanted or not _is_movable(tensor):
         return None
     return Recode.to(tensor.dtype, -wanted.offset)(_recoded(tensor, wanted))
 
@@ -41,25 +43,38 @@ def _recoded(x: Tensor, recode: Recode) -> Tensor:
     return x.layer(*(_recoded(part, recode) for part in x.inputs[:count]), *x.inputs[count:])
 
 
-def absorb_recode(tensor: Tensor) -> Tensor | None:
-    layer, x = tensor.layer, tensor.inputs[0]
-    if isinstance(layer, Recode):
-        if (x.dtype, 0) == (layer.dtype, layer.offset):
-            return x
-        if isinstance(x.layer, Recode):
-            return Recode.to(layer.dtype, layer.offset + x.layer.offset)(x.inputs[0])
-        # What is picked stays narrow, and widens only on its way out.
-        is_cheaper = isinstance(x.layer, Quantize) or layer.dtype.itemsize <= 2
-        if is_private(x) and _is_movable(x) and is_cheaper:
-            return _recoded(x, layer)
-        return next((other for other in x.readers if other is not tensor and other.layer == layer), None)
-    if not isinstance(x.layer, Recode) or x.inputs[0].dtype.kind == "f":
+def sink_recode(tensor: Tensor, dtype: DType) -> Tensor | None:
+    """What is picked from integers in the form that products read stays in that form."""
+    x = tensor.inputs[0]
+    if picked_inputs(tensor) != 1 or not isinstance(x.layer, Recode) or x.inputs[0].dtype != dtype:
         return None
+    assert tensor.layer
+    return x.layer(tensor.layer(x.inputs[0], *tensor.inputs[1:]))
+
+
+def merge_recodes(tensor: Tensor) -> Tensor | None:
+    """Merges a change of form into a reader that subtracts a zero point, or changes the form again."""
+    layer, x = tensor.layer, tensor.inputs[0]
+    if isinstance(layer, Recode) and (x.dtype, 0) == (layer.dtype, layer.offset):
+        return x
+    if not isinstance(x.layer, Recode):
+        twins = (other for other in x.readers if other is not tensor and other.layer == layer)
+        return next(twins, None) if isinstance(layer, Recode) else None
+    if isinstance(layer, Recode):
+        return Recode.to(layer.dtype, layer.offset + x.layer.offset)(x.inputs[0])
     if isinstance(layer, Dequantize):
         return Dequantize.around(layer.zero - x.layer.offset)(x.inputs[0], tensor.inputs[1])
-    if isinstance(layer, AveragePool) and x.dtype.kind != "f":
+    if isinstance(layer, AveragePool) and layer.zero is not None:
         return replace(layer, zero=layer.zero - x.layer.offset)(x.inputs[0])
     return None
+
+
+def round_into_form(tensor: Tensor) -> Tensor | None:
+    """A rounding with one reader gives just the form that it wants. What is picked stays narrow until then."""
+    layer, x = tensor.layer, tensor.inputs[0]
+    if not isinstance(layer, Recode) or not is_private(x) or not _is_movable(x):
+        return None
+    return _recoded(x, layer) if isinstance(x.layer, Quantize) or layer.dtype.itemsize <= 2 else None
 
 
 def skip_narrowing(tensor: Tensor) -> Tensor | None:
@@ -99,4 +114,9 @@ def pad_before_converting(tensor: Tensor) -> Tensor | None:
     return x.layer(layer(source, np.array(filler, source.dtype)), *x.inputs[1:]) if fits else None
 
 
-RULES = (absorb_recode, skip_narrowing, pad_before_converting)
+def phases(dtype: DType) -> list[tuple[Rule, ...]]:
+    """For a target whose products read `dtype`."""
+    return [
+        (partial(store_for_readers, dtype=dtype), partial(sink_recode, dtype=dtype), merge_recodes),
+        (round_into_form, skip_narrowing, pad_before_converting),
+    ]

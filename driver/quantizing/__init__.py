@@ -1,0 +1,1 @@
+"""Post-training quantisation: measures a float network on sample inputs, and restates it in int8."""
