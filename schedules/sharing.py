@@ -1,26 +1,39 @@
 """Makes the plans of one library, for several CPUs or sizes, pack their weights alike so that they are stored once.
 
-Two things decide a packed form. The Winograd tile must be agreed on, so the plans take the one that is cheapest for
-them together. The width of a panel need not be a register tile's, so tiles stay as they are and read a common panel.
+A packed form is an algorithm, such as a Winograd tile, and a width of panel. For each set of weights the plans take the
+form that costs them least together. A register tile can read panels of another width than its own, at some cost.
 """
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from netkiln.dsl.tensor import Tensor
+from netkiln.schedules.cpu.cost import Machine
 from netkiln.schedules.cpu.defaults import ranked_schedules
 from netkiln.schedules.families import WEIGHTS
 from netkiln.schedules.groups import Group
 from netkiln.schedules.plan import Plan
-from netkiln.schedules.records import GroupSchedule
+from netkiln.schedules.records import GroupSchedule, Tiling
 
 #: Smaller weights are not worth a slower kernel.
 _LEAST_BYTES = 16 * 1024
+#: What a tile pays for reading several panels at once, and for passing over a panel several times.
+_WIDER_TILE, _NARROWER_TILE = 1.05, 1.5
+
+
+class _Form(NamedTuple):
+    algorithm: Hashable
+    panel: int
+
+
+#: For each form that a kernel can read: its cycles over its fewest, and its schedule.
+_Options = dict[_Form, tuple[float, GroupSchedule]]
 
 
 class _Use(NamedTuple):
@@ -44,39 +57,49 @@ def share_weights(plans: Sequence[Plan]) -> list[Plan]:
                 if is_packed and stage.operands[WEIGHTS].nbytes >= _LEAST_BYTES:
                     uses[fingerprint(stage.operands[WEIGHTS])].append(_Use(number, position, index))
     for sharers in uses.values():
-        _agree_on_algorithm([use for use in sharers if len(groups[use.plan][use.group].stages) == 1], groups, plans)
-        _agree_on_panel(sharers, groups)
+        # Wider vectors are what most machines have, so their level counts for more.
+        weights = [plans[use.plan].target.cpu.lanes() for use in sharers]
+        held = [groups[use.plan][use.group] for use in sharers]
+        if len({_form(group.schedule.stages[use.stage]) for use, group in zip(sharers, held, strict=True)}) == 1:
+            continue
+        choices = [_choices(group, plans[use.plan].machine) for use, group in zip(sharers, held, strict=True)]
+        forms = dict.fromkeys(
+            _form(s.stages[use.stage]) for use, own in zip(sharers, choices, strict=True) for _, s in own
+        )
+        options = [_options(own, use.stage, forms) for use, own in zip(sharers, choices, strict=True)]
+        common = [form for form in forms if all(form in own for own in options)]
+        costs = {form: sum(own[form][0] * w for own, w in zip(options, weights, strict=True)) for form in common}
+        if best := min(costs, key=costs.__getitem__, default=None):
+            for use, group, own in zip(sharers, held, options, strict=True):
+                groups[use.plan][use.group] = replace(group, schedule=own[best][1])
     return [replace(plan, groups=tuple(changed)) for plan, changed in zip(plans, groups, strict=True)]
 
 
-def _algorithm(schedule: GroupSchedule) -> Hashable:
-    tiling = schedule.stages[0]
-    return tiling.winograd and (tiling.winograd.height, tiling.winograd.width), tiling.depth_lanes > 1
+def _form(tiling: Tiling) -> _Form:
+    if tiling.depth_lanes > 1:  # it reads plain rows, whatever its tile
+        return _Form("rows", 0)
+    return _Form(tiling.winograd and (tiling.winograd.height, tiling.winograd.width), tiling.width)
 
 
-def _agree_on_algorithm(sharers: Sequence[_Use], groups: list[list[Group]], plans: Sequence[Plan]) -> None:
-    alone = [groups[use.plan][use.group] for use in sharers]
-    if len({_algorithm(group.schedule) for group in alone}) < 2:
-        return
-    options = []
-    for use, group in zip(sharers, alone, strict=True):
-        ranked = ranked_schedules((group.stages[0].spec,), plans[use.plan].machine, None)
-        options.append({_algorithm(schedule): (cycles / ranked[0][0], schedule) for cycles, schedule in ranked[::-1]})
-    common = [form for form in options[0] if all(form in other for other in options)]
-    if (best := min(common, key=lambda form: sum(option[form][0] for option in options), default=None)) is None:
-        return
-    for use, group, option in zip(sharers, alone, options, strict=True):
-        groups[use.plan][use.group] = replace(group, schedule=option[best][1])
+def _choices(group: Group, machine: Machine) -> list[tuple[float, GroupSchedule]]:
+    """The best schedule for each form, with prefetching and without. A chain's tiles depend on each other, so stay."""
+    if len(group.stages) > 1:
+        return [(1, group.schedule)]
+    ranked = ranked_schedules((group.stages[0].spec,), machine, None)
+    best = {(_form(s.stages[0]), s.stages[0].prefetch): (cycles / ranked[0][0], s) for cycles, s in ranked[::-1]}
+    return list(best.values())
 
 
-def _agree_on_panel(sharers: Sequence[_Use], groups: list[list[Group]]) -> None:
-    tilings = [groups[use.plan][use.group].schedule.stages[use.stage] for use in sharers]
-    if any(tiling.depth_lanes > 1 for tiling in tilings):  # those read plain rows, whatever their tile
-        return
-    panel = next(tiling.width for tiling in tilings if tiling.lanes == max(other.lanes for other in tilings))
-    for use, tiling in zip(sharers, tilings, strict=True):
-        if tiling.width != panel:
-            group = groups[use.plan][use.group]
-            stages = list(group.schedule.stages)
-            stages[use.stage] = replace(tiling, panel=panel, prefetch=False)
-            groups[use.plan][use.group] = replace(group, schedule=replace(group.schedule, stages=tuple(stages)))
+def _options(choices: Sequence[tuple[float, GroupSchedule]], stage: int, forms: Iterable[_Form]) -> _Options:
+    options: _Options = {}
+    for form, (cycles, schedule) in product(forms, choices):
+        tiling = schedule.stages[stage]
+        if form != _form(tiling):
+            if form.algorithm != _form(tiling).algorithm or tiling.prefetch or form.panel % tiling.lanes:
+                continue
+            cycles *= _NARROWER_TILE if tiling.width % form.panel else _WIDER_TILE
+            tilings = (replace(t, panel=form.panel) if i == stage else t for i, t in enumerate(schedule.stages))
+            schedule = replace(schedule, stages=tuple(tilings))
+        if form not in options or cycles < options[form][0]:
+            options[form] = cycles, schedule
+    return options

@@ -25,18 +25,20 @@ _AVX512 = Cpu(
 #: Cortex-A76 and Neoverse N1, with the smallest caches that a Cortex-A72 or A53 board has.
 _ARM64 = Cpu(
     16,
-    32,
+    28,  # of 32: with fewer to spare, LLVM spills sums
     ("neon",),
     l2_bytes=256 * KIB,
     l2_bytes_per_cycle=24,
     l3_bytes_per_cycle=12,
     memory_bytes_per_cycle=4,
     l3_bytes=1024 * KIB,
+    prefetches=False,
 )
-_APPLE = Cpu(16, 32, ("neon",), l1_bytes=128 * KIB, l2_bytes=4096 * KIB, multiply_adds=4, loads=3, l3_bytes=8192 * KIB)
-_ARMV7 = replace(_ARM64, registers=16, multiply_adds=0.5, loads=1, l2_bytes_per_cycle=8, memory_bytes_per_cycle=2)
+_APPLE = replace(_ARM64, l1_bytes=128 * KIB, l2_bytes=4096 * KIB, l3_bytes=8192 * KIB, multiply_adds=4, loads=3)
+#: Of 16 registers, some go to products: ARMv7 has no fused multiply-add to count on.
+_ARMV7 = replace(_ARM64, registers=12, multiply_adds=0.5, loads=1, l2_bytes_per_cycle=8, memory_bytes_per_cycle=2)
 #: Of x86's 16 registers, an engine keeps some for itself and a product needs one, as there is no fused multiply-add.
-_WASM = Cpu(16, 12, multiply_adds=1.5)
+_WASM = Cpu(16, 12, multiply_adds=1.5, prefetches=False)
 
 _X86_LEVELS = {
     "avx512": ("sse41-avx-avx2-f16c-fma-avx512-avx512_skylake", _AVX512),

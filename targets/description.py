@@ -26,6 +26,8 @@ class Cpu:
     memory_bytes_per_cycle: float = 8
     #: Weights up to this size stay in the last-level cache from one run to the next.
     l3_bytes: int = 24 * KIB * KIB
+    #: Whether prefetching weights is worth its instructions and registers. Narrow vectors seldom wait for memory.
+    prefetches: bool = True
 
     def lanes(self, itemsize: int = 4) -> int:
         return self.vector_bytes // itemsize
