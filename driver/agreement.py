@@ -9,6 +9,7 @@ from netkiln.dsl.detection.detections import Detections
 from netkiln.dsl.detection.indices import ListKept
 from netkiln.dsl.layers.views import View
 from netkiln.dsl.network import Network
+from netkiln.dsl.quantization import is_quantized
 from netkiln.dsl.tensor import Tensor
 from netkiln.targets.runners import Array
 
@@ -16,16 +17,28 @@ from netkiln.targets.runners import Array
 TOLERANCE = 1e-4
 #: Another engine gets more, so that mere rounding never takes a fast one out of a comparison.
 PEER_TOLERANCE = 10 * TOLERANCE
+#: Each quantised layer is within a step of its engine's, but a tie that rounds the other way grows in the layers
+#: after it. LiteRT's own two sets of kernels end this far apart.
+QUANTIZED_TOLERANCE = 0.15
 _LEAST_MAGNITUDE = 0.01
 #: Saturated scores tie, and engines then keep different boxes around the same object.
 _SATURATED, _SAME_OBJECT = 0.999, 0.5
 
 
+def tolerance_for(net: Network) -> float:
+    return QUANTIZED_TOLERANCE if is_quantized(net) else TOLERANCE
+
+
 def distance(actual: Array, expected: Array) -> float:
-    """The largest difference, over the largest expected magnitude. Integers and non-finite values must be equal."""
+    """The largest difference, over the largest expected magnitude. For bytes it is over 255.
+
+    Other integers and non-finite values must be equal.
+    """
     actual, expected = actual.squeeze(), expected.squeeze()
     if actual.shape != expected.shape:
         return math.inf
+    if actual.dtype in (np.int8, np.uint8):
+        return float(np.abs(actual.astype(np.float64) - expected).max(initial=0) / 255)
     exact = ~(np.isfinite(actual) & np.isfinite(expected)) | (actual.dtype.kind != "f")
     if not np.array_equal(actual[exact], expected[exact], equal_nan=True):
         return math.inf

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
+from netkiln.dsl import archive
 from netkiln.dsl.importers import read
 from netkiln.dsl.network import Network
 from netkiln.errors import ModelFileError, NetkilnError
@@ -63,7 +64,8 @@ def open_subject(model: ModelLike, shapes: Shapes | None = None, outputs: Sequen
     elif Path(model).is_dir():
         raise ModelFileError(f"{model} is a folder, but this needs the model itself")
     else:
-        return Subject(read(model, shapes, outputs or None), Path(model))
+        is_ours = Path(model).suffix.lower() == archive.SUFFIX
+        return Subject(read(model, shapes, outputs or None), None if is_ours else Path(model))
     if shapes:
         raise NetkilnError(f"network {net.name!r} is written in Python, so its shapes are set there")
     return Subject(net.copy({name: net.outputs.get(name) or net[name] for name in outputs}) if outputs else net)

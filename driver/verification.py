@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from netkiln import engines
-from netkiln.agreement import PEER_TOLERANCE, TOLERANCE, distances, selections, selects_boxes
+from netkiln.agreement import PEER_TOLERANCE, distances, selections, selects_boxes, tolerance_for
 from netkiln.arrays import Inputs, sample_inputs
 from netkiln.child import Child, ChildError
 from netkiln.dsl.layers.views import View
@@ -85,7 +85,7 @@ def verify(
         probe = plan_network(net.copy(logits), plan.target, schedule=choice)
         gaps |= distances(run_plan(probe, job.inputs, on=on).outputs, reference.tensors)
 
-    result = Verification(own, gaps, TOLERANCE)
+    result = Verification(own, gaps, tolerance_for(net))
     for other in others if not result and not outputs else ():
         with suppress(NetkilnError):  # where two outside engines differ by more, their distance is the limit
             gap = max(distances(_Reference(other, job, net).outputs(), expected, selections(net)).values())

@@ -4,6 +4,9 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+#: With `_t` after them, these are types of C's own headers.
+_C_TYPES = re.compile(r"u?int(_least|_fast)?(\d+|ptr|max)|s?size|ptrdiff|wchar|wint|float|double|time|clock|off|pid")
+
 
 def identifier(name: str) -> str:
     """ASCII letters, digits and single underscores only. It may start with a digit, so it needs a prefix."""
@@ -15,7 +18,7 @@ def library_prefix(name: str) -> str:
     """The start of a network's C names and file names."""
     prefix = identifier(name)
     # `halide_` is renamed in every object, and `nk_` belongs to the glue.
-    usable = prefix[:1].isalpha() and not re.match("(halide|nk)(_|$)", prefix)
+    usable = prefix[:1].isalpha() and not re.match("(halide|nk)(_|$)", prefix) and not _C_TYPES.fullmatch(prefix)
     return prefix if usable else f"net_{prefix}".rstrip("_")
 
 

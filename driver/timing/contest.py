@@ -11,7 +11,7 @@ import loky
 import numpy as np
 
 from netkiln import engines
-from netkiln.agreement import PEER_TOLERANCE, TOLERANCE, distances, selections
+from netkiln.agreement import PEER_TOLERANCE, TOLERANCE, distances, selections, tolerance_for
 from netkiln.arrays import Inputs, sample_inputs
 from netkiln.child import Child
 from netkiln.compiler import build
@@ -81,7 +81,7 @@ class _Contest:
         self.children: dict[int, Child[Stopwatch]] = {}
         self.file: Path | None = None
         self.detections: set[str] = set()
-        self.reference = ""
+        self.reference, self.tolerance = "", TOLERANCE
 
     def add_schedules(
         self,
@@ -93,6 +93,7 @@ class _Contest:
     ) -> None:
         subject = open_subject(model, shapes, outputs)
         self.file, self.detections = None if outputs else subject.file, selections(subject.network)
+        self.tolerance = tolerance_for(subject.network)
         # Planning comes first, so that a faulty schedule file is refused before anything is built.
         found = target_on(target, self.on)
         self._check_place(found.machine)
@@ -193,7 +194,8 @@ class _Contest:
         self.reference = self.entrants[referee].name
         gaps = {i: max(distances(result, results[referee], self.detections).values()) for i, result in results.items()}
         # Where two outside engines differ by more than the tolerance, their distance is the limit.
-        limit = max([TOLERANCE, *(g for i, g in gaps.items() if self.entrants[i].is_peer and g <= PEER_TOLERANCE)])
+        between_peers = [gap for i, gap in gaps.items() if self.entrants[i].is_peer and gap <= PEER_TOLERANCE]
+        limit = max([self.tolerance, *between_peers])
         for index, gap in gaps.items():
             entrant = self.entrants[index]
             entrant.distance = gap
