@@ -40,3 +40,16 @@ def softmax(x, axis=-1):
 
 def sigmoid(x):
     return 0.5 + 0.5 * np.tanh(x / 2)
+
+
+def differences(function, arrays, dy=1, step=1e-6):
+    """The gradient of sum(function(*arrays) * dy) with respect to each array."""
+    arrays = [array.astype("float64") for array in arrays]
+    for array in arrays:
+        gradient = np.empty_like(array)
+        for at in np.ndindex(array.shape):
+            ends, middle = [], array[at]
+            for array[at] in (middle - step, middle + step):
+                ends.append((function(*arrays) * dy).sum())
+            array[at], gradient[at] = middle, (ends[1] - ends[0]) / (2 * step)
+        yield gradient

@@ -10,7 +10,9 @@ import halide as hl
 from netkiln.dsl.layer import Coordinates, Definition, Index, Layer, Source, coordinates, instantiate
 from netkiln.dsl.layers.elementwise import Elementwise
 from netkiln.dsl.tensor import Tensor
+from netkiln.dsl.training.probing import agrees_with_differences
 from netkiln.dsl.types import HALIDE_TYPES, Shape, TensorType
+from netkiln.errors import NetkilnError
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,10 @@ class Adjoint(Layer):
     def is_builtin(self) -> bool:
         return self.layer.is_builtin
 
+    @property
+    def strict_float(self) -> bool:  # type: ignore[override]
+        return self.layer.strict_float
+
     def infer(self, dy: TensorType, *inputs: TensorType) -> TensorType:
         return inputs[self.position]
 
@@ -37,7 +43,7 @@ class Adjoint(Layer):
     def define(self, at: Coordinates, dy: Source, *inputs: Source) -> Definition:
         sources = [source.clamped() for source in inputs]
         varied = _as_func(sources[self.position])
-        sources[self.position] = Source(sources[self.position].type, lambda index: hl.Expr(varied[_reversed(index)]))
+        sources[self.position] = _scattering(varied, inputs[self.position].type)
         output = hl.Func("output")
         output[_reversed(coordinates(dy.type.rank), hl.Var())] = instantiate(self.layer, dy.type, sources).value
         region = [(0, extent - 1) for extent in _reversed(dy.shape, 1)]
@@ -74,7 +80,7 @@ def _times_slope(dy: hl.Expr, *values: hl.Expr, layer: Elementwise, position: in
 
 
 def derived_gradient(y: Tensor, dy: Tensor, position: int) -> Tensor:
-    """Raises HalideError if the definition cannot be differentiated."""
+    """Raises HalideError or NetkilnError if the definition cannot be differentiated."""
     assert y.layer
     adjoint: Layer = Adjoint(y.layer, position)
     if isinstance(y.layer, Elementwise):
@@ -82,6 +88,8 @@ def derived_gradient(y: Tensor, dy: Tensor, position: int) -> Tensor:
         adjoint = ElementwiseAdjoint(adjoint.kind, attributes, _times_slope, y.layer.strict_float)
     gradient = adjoint(dy, *y.inputs)
     instantiate(adjoint, gradient.type, [_placeholder(source.type) for source in gradient.inputs])
+    if isinstance(adjoint, Adjoint) and not adjoint.is_builtin and not agrees_with_differences(y, gradient, position):
+        raise NetkilnError("the one that Halide derives disagrees with finite differences")
     return gradient
 
 
@@ -97,6 +105,18 @@ def _as_func(source: Source, zero_outside: bool = False) -> hl.Func:
         value = hl.select((position >= 0) & (position < extent), value, 0)
     func[_reversed(at, hl.Var())] = value
     return func
+
+
+def _scattering(func: hl.Func, tensor: TensorType) -> Source:
+    """Reads `func` at indices that Halide cannot invert, since its inverses of quotients and remainders are wrong."""
+    hidden, position = hl.Func("hidden"), hl.Var()
+    hidden[position] = position
+
+    def load(index: Index) -> hl.Expr:
+        inside = [hl.clamp(hidden[at], 0, extent - 1) for at, extent in zip(index, tensor.shape, strict=True)]
+        return hl.Expr(func[_reversed(inside)])
+
+    return Source(tensor, load)
 
 
 def _producers(func: hl.Func) -> Iterator[hl.Func]:

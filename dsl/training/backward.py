@@ -47,7 +47,7 @@ def _input_gradient(y: Tensor, dy: Tensor, position: int) -> Tensor:
             raise NetkilnError(f"its rule gives {gradient.type} for an input of {x.type}")
         return summed_to(gradient, x.shape)
     except (hl.HalideError, NetkilnError) as error:
-        raise _no_gradient(y, " ".join(str(error).split())) from None
+        raise _no_gradient(y, " ".join(str(error).split()).rstrip(".")) from None
 
 
 def _broadcasts(x: Tensor, to: Tensor) -> bool:
