@@ -21,6 +21,7 @@ from netkiln.schedules.records import GroupSchedule
 from netkiln.schedules.spec import StageSpec
 from netkiln.targets.arena import round_up
 from netkiln.targets.description import Target
+from netkiln.targets.peephole import for_wasm_engines
 from netkiln.targets.toolchain import assemble
 
 #: The runtime's header before each allocation, its rounding, and what Halide adds for over-reads.
@@ -57,13 +58,17 @@ class Kernel:
         layers = (node.layer for spec in self.stages for node in spec.nodes)
         return isinstance(self.schedule.method, str) and all(layer.is_builtin for layer in layers)
 
+    @property
+    def is_strict(self) -> bool:
+        return any(node.layer.strict_float for spec in self.stages for node in spec.nodes)
+
     def lower(self, symbol: str) -> hl.Module:
         if self.schedule.gpu:
             return lowering.lower(self.stages, self.schedule.gpu, self.target, symbol)
         stages, operands = define_chain(self.scheduled_stages, self.schedule.stages)
         threads, method = hl.Param(hl.Int(32), "threads", 1), self.schedule.method
         features = ["no_runtime", "no_bounds_query", "user_context", "no_asserts"]
-        if any(node.layer.strict_float for spec in self.stages for node in spec.nodes):
+        if self.is_strict:
             features.append("strict_float")
         for operand in operands:
             # Told that the origin is 0, Halide warns whenever its cautious bounds fall below that.
@@ -80,12 +85,14 @@ class Kernel:
             return ObjectCode(lowering.shader(self.lower(symbol)).to_bytes(), 0)
         with tempfile.TemporaryDirectory() as name:
             code, text, statement = (Path(name, f"kernel.{suffix}") for suffix in ("o", "s", "stmt"))
-            prefetches = any(tiling.prefetch for tiling in self.schedule.stages)
-            outputs = {hl.OutputFileType.assembly: text} if prefetches else {hl.OutputFileType.object: code}
+            is_wasm = self.target.platform.system == "wasm"
+            is_amended = is_wasm or any(tiling.prefetch for tiling in self.schedule.stages)
+            outputs = {hl.OutputFileType.assembly: text} if is_amended else {hl.OutputFileType.object: code}
             outputs[hl.OutputFileType.stmt] = statement
             self.lower(symbol).compile({kind: str(path) for kind, path in outputs.items()})
-            if prefetches:
-                text.write_text(into_l2_cache(text.read_text()))
+            if is_amended:
+                assembly = text.read_text()
+                text.write_text(for_wasm_engines(assembly, self.is_strict) if is_wasm else into_l2_cache(assembly))
                 assemble(text, self.target)
             return ObjectCode(code.read_bytes(), _scratch_bytes(statement.read_text()))
 
