@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from numpy.typing import DTypeLike
 from netkiln.dsl.layers.views import Reshape, Transpose
 from netkiln.dsl.network import Network
 from netkiln.dsl.tensor import Tensor
-from netkiln.dsl.types import FLOAT32, Array, Shape
+from netkiln.dsl.types import FLOAT32, Array, DType, Shape, TensorType
 from netkiln.errors import ModelFileError, NetkilnError, ShapeError
 
 #: What flows between nodes: a tensor, or values that are already known.
@@ -119,6 +120,19 @@ def choose(attribute: str, value: Any, choices: Mapping[Any, _Choice]) -> _Choic
 def known(value: Value) -> Array:
     """The values of an input that must be a constant."""
     return value.value if isinstance(value, Tensor) else value
+
+
+def check_size(shape: Sequence[int], dtype: DType) -> None:
+    """Refuses an array that would be over the limits, before it is made. Unlike a tensor, it may be empty."""
+    TensorType(tuple(extent or 1 for extent in shape), dtype)
+
+
+def progression(start: Array, limit: Array, delta: Array) -> Array:
+    """From `start` up to `limit` in steps of `delta`, each of which holds one value."""
+    require(start.size == limit.size == delta.size == 1, "its start, limit and delta must be single values")
+    count = max(math.ceil((limit.item() - start.item()) / delta.item()), 0)
+    check_size([count], start.dtype)
+    return np.asarray(start.item() + np.arange(count) * delta.item(), start.dtype)
 
 
 def check_file(path: Path) -> None:
@@ -228,11 +242,14 @@ def suggestions(name: str, names: set[str]) -> str:
 
 
 @contextmanager
-def blamed(subject: str) -> Iterator[None]:
-    """Names the part of the file behind a refusal. Numbers in a file that fit nothing end here too."""
+def blamed(subject: str, *more: type[Exception]) -> Iterator[None]:
+    """Names the part of the file behind a refusal. Numbers in a file that fit nothing end here too, as do `more`."""
     try:
-        yield
-    except (NetkilnError, TypeError, ValueError, LookupError, ArithmeticError) as error:
+        with np.errstate(all="ignore"):  # as in the format's engine; a size that overflows is refused where it is used
+            yield
+    except MemoryError as error:
+        raise ModelFileError(f"{subject}: there is not enough memory for it") from error
+    except (NetkilnError, TypeError, ValueError, LookupError, ArithmeticError, RecursionError, *more) as error:
         reason = error.args[0] if isinstance(error, ShapeError) else error  # without its line of Python
         raise ModelFileError(f"{subject}: {reason}") from error
 
@@ -320,6 +337,8 @@ class _Scope:
         for name, result in zip(node.outputs, results, strict=False):
             if name:
                 require(name not in self.values, f"it writes {name!r}, which already has a value")
+                if not isinstance(result, Tensor):  # a broadcast takes no memory, until something reads it
+                    check_size(np.shape(result), np.dtype(bool))
                 self.values[name] = self.net.alias(name, result) if isinstance(result, Tensor) else np.asarray(result)
 
     def _operand(self, name: str, parameter: inspect.Parameter) -> Value | None:

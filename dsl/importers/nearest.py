@@ -5,8 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 import netkiln.dsl as nk
+from netkiln.dsl.importers.common import check_size
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import Array
+
+
+def output_positions(image: Tensor, sizes: Sequence[int]) -> list[Array]:
+    """0, 1, 2 and so on, along each spatial axis of `image` resized to `sizes`."""
+    check_size((*image.shape[:2], *sizes), image.dtype)
+    return [np.arange(size, dtype=np.float32) for size in sizes]
 
 
 def picked(image: Tensor, positions: Sequence[Array]) -> Tensor:

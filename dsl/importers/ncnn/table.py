@@ -114,7 +114,8 @@ def _with_batch(x: Tensor) -> Tensor:
 
 
 def _typed(key: int, value: Parameter, annotation: Any) -> Any:
-    if annotation is None:
+    if annotation is None:  # it is only the size of an array, or has no effect
+        require(not isinstance(value, str | list), f"parameter {key} must be a number, not {value!r}")
         return value
     is_array = annotation in (Sequence[int], Sequence[float])
     expected = "an array" if is_array else "a string" if annotation is str else "a number"

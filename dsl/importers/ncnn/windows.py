@@ -13,7 +13,7 @@ from netkiln.dsl.importers.ncnn.linear import weights_and_bias
 from netkiln.dsl.importers.ncnn.quantized import Scales
 from netkiln.dsl.importers.ncnn.table import UNSET, Axes, layer, like_width
 from netkiln.dsl.importers.ncnn.weights import Stored
-from netkiln.dsl.importers.nearest import picked
+from netkiln.dsl.importers.nearest import output_positions, picked
 from netkiln.dsl.layers.window import Padding, window
 from netkiln.dsl.tensor import Operand, Tensor
 
@@ -26,6 +26,9 @@ _WINDOW = {
     "before": (24, 14, 4),
     "after": (17, 16, 15),
 }
+
+#: Each is a layer of its own.
+_MOST_UNEVEN_CELLS = 1024
 
 
 def _family(
@@ -208,6 +211,7 @@ def pooling(
 
 
 def _uneven_pool(x: Tensor, cells: Sequence[int], fold: Callable[..., Tensor]) -> Tensor:
+    require(max(cells) <= _MOST_UNEVEN_CELLS, f"{cells} is over the limit of {_MOST_UNEVEN_CELLS} uneven cells an axis")
     for axis, (extent, count) in enumerate(zip(x.shape[2:], cells, strict=True), start=2):
         spans = [slice(cell * extent // count, -(-(cell + 1) * extent // count)) for cell in range(count)]
         x = nk.concat([fold(x[*[slice(None)] * axis, span], axis, keepdims=True) for span in spans], axis)
@@ -244,7 +248,7 @@ def interp(
         return x
     if (mode := choose("kind", kind, {1: "nearest", 2: "linear", 3: "cubic"})) == "nearest":
         steps = extents / np.array(sizes, np.float32) if is_sized else 1 / scales
-        return picked(x, [np.arange(size, dtype=np.float32) * step for size, step in zip(sizes, steps, strict=True)])
+        return picked(x, [at * step for at, step in zip(output_positions(x, sizes), steps, strict=True)])
     if mode == "linear":
         scales[extents == sizes] = 1
     coordinates = "align_corners" if align_corners else "half_pixel"

@@ -1,5 +1,6 @@
 """Exporters' shape arithmetic, worked out at once with ONNX's reference operators so that it builds no kernels."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -52,7 +53,9 @@ _MOST_ELEMENTS = 4096
 
 def fold(node: Node, inputs: Sequence[Array | None]) -> list[Array] | None:
     """The outputs of a node whose inputs are all known, or None to translate it."""
-    is_small = all(values is None or values.size <= _MOST_ELEMENTS for values in inputs)
+    sizes = [values.size for values in inputs if values is not None]
+    largest_result = sum(sizes) if node.operator == "Concat" else math.prod(sizes)  # as they may broadcast
+    is_small = max(sizes, default=0) <= _MOST_ELEMENTS and largest_result <= _MOST_ELEMENTS**2
     if node.operator not in _FOLDED or not is_small or "broadcast" in node.attributes:
         return None
     from onnx.reference import ReferenceEvaluator  # slow to import, and most files never need it
@@ -62,6 +65,6 @@ def fold(node: Node, inputs: Sequence[Array | None]) -> list[Array] | None:
     try:
         with np.errstate(all="ignore"):
             results = ReferenceEvaluator(proto, opsets={"": _FORM}).run(None, dict(zip(names, inputs, strict=True)))
-    except (TypeError, RuntimeError, ValueError, IndexError):
+    except (TypeError, RuntimeError, ValueError, IndexError, AttributeError):
         return None  # the translation says what is wrong with it
     return [np.asarray(result) for result in results]

@@ -1,7 +1,8 @@
 """An ONNX file as a `Graph`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from onnx import AttributeProto
 
 from netkiln.dsl.importers.common import Graph, Node, Port, blamed, require
 from netkiln.dsl.importers.onnx.tensors import Tensors, element_type
+from netkiln.dsl.network import MAX_TENSORS
 from netkiln.errors import ModelFileError
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
@@ -46,10 +48,27 @@ def _load(path: Path) -> onnx.ModelProto:
     except DecodeError:
         raise ModelFileError(damaged) from None
     require(model.HasField("graph") and model.opset_import, damaged)
-    try:
-        return onnx.inliner.inline_local_functions(model) if model.functions else model
-    except (RuntimeError, onnx.checker.ValidationError) as error:
-        raise ModelFileError(f"{path} has functions that cannot be inlined: {error}") from None
+    with blamed(f"{path} has functions that cannot be inlined", RuntimeError, onnx.checker.ValidationError):
+        count = _inlined_node_count(model)
+        if model.functions and count <= MAX_TENSORS:
+            model = onnx.inliner.inline_local_functions(model)
+    require(count <= MAX_TENSORS, f"{path} has {count:,} nodes, which is over the limit of {MAX_TENSORS:,}")
+    return model
+
+
+def _inlined_node_count(model: onnx.ModelProto) -> int:
+    """Functions that each call the next one twice make a small file into a vast graph."""
+    bodies = {(function.domain, function.name, function.overload): function.node for function in model.functions}
+
+    @cache
+    def of_operator(key: tuple[str, str, str]) -> int:
+        return of_nodes(bodies[key]) if key in bodies else 1
+
+    def of_nodes(nodes: Iterable[onnx.NodeProto]) -> int:
+        branches = (attribute.g.node for node in nodes for attribute in node.attribute if attribute.HasField("g"))
+        return sum(of_operator((n.domain, n.op_type, n.overload)) for n in nodes) + sum(map(of_nodes, branches))
+
+    return of_nodes(model.graph.node)
 
 
 def _domain(name: str) -> str:

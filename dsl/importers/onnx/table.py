@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from netkiln.dsl.importers.common import Operators, require
+from netkiln.dsl.network import MAX_TENSORS
 from netkiln.dsl.types import Array
 
 OPERATORS = Operators()
@@ -14,6 +15,7 @@ operator = OPERATORS.register
 def integers(values: Array) -> list[int]:
     """An input that holds a shape, axes or the like."""
     require(values.dtype.kind in "iu" or not values.size, f"it needs integers, not {values.dtype}")
+    require(values.size <= MAX_TENSORS, f"it needs a few integers, not {values.size:,}")
     return list(map(int, values.flat))
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import Graph, Node, Value, require
+from netkiln.dsl.importers.common import Graph, Node, Value, progression, require
 from netkiln.dsl.importers.onnx.table import integers, operator, scalar
 from netkiln.dsl.importers.onnx.tensors import element_type
 from netkiln.dsl.tensor import Tensor
@@ -41,10 +41,7 @@ def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
 @operator("Range")
 def range_(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Array:
     require(stash_type == 1, "only stash_type 1 is supported")
-    first, step = scalar(start), scalar(delta)
-    count = max(math.ceil((scalar(limit) - first) / step), 0)
-    TensorType((count or 1,), start.dtype)  # refuses what is too big
-    return np.asarray(first + np.arange(count) * step, start.dtype)
+    return progression(start, limit, delta)
 
 
 @operator("Shape")

@@ -12,10 +12,9 @@ import numpy as np
 import tflite
 from flatbuffers import flexbuffers
 
-from netkiln.dsl.importers.common import Graph, Node, Port, choose, require
+from netkiln.dsl.importers.common import Graph, Node, Port, blamed, choose, require
 from netkiln.dsl.importers.tflite.sparse import densified
 from netkiln.dsl.types import HALIDE_TYPES, Array, DType
-from netkiln.errors import ModelFileError
 
 #: A flatbuffer table with no fields, from which an accessor reads the schema's default.
 _EMPTY_TABLE = struct.pack("<IHHi", 8, 4, 4, 4)
@@ -61,10 +60,8 @@ class ModelFile:
     def __init__(self, path: Path) -> None:
         self._bytes = path.read_bytes()
         require(self._bytes[4:8] == b"TFL3", f"{path} is not a TFLite model, which has TFL3 from its fifth byte")
-        try:
+        with blamed(f"{path} is truncated or damaged", struct.error, AttributeError):
             self._parse()
-        except (struct.error, ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
-            raise ModelFileError(f"{path} is truncated or damaged: {error}") from error
 
     def _parse(self) -> None:
         self._model = tflite.Model.GetRootAs(self._bytes)
@@ -82,7 +79,7 @@ class ModelFile:
             inputs={name: _port(named[name]) for name in self._named(subgraph, "Inputs")},
             nodes=[self._node(operator) for operator in _vector(subgraph, "Operators")],
             outputs=self._named(subgraph, "Outputs"),
-            constants={name: _decoded(named[name], data) for name, data in stored.items() if data is not None},
+            constants={name: _decoded(name, named[name], data) for name, data in stored.items() if data is not None},
         )
 
     def _named(self, table: Any, field: str) -> list[str]:
@@ -114,9 +111,10 @@ class ModelFile:
         return Node(kind, outputs[0] if outputs else kind, self._named(operator, "Inputs"), outputs, attributes)
 
 
-def _decoded(tensor: Any, data: Array) -> Array:
-    values, shape = data.view(element_type(tensor.Type())), _vector(tensor, "Shape")
-    return densified(values, shape, tensor.Sparsity()) if tensor.Sparsity() else values.reshape(shape)
+def _decoded(name: str, tensor: Any, data: Array) -> Array:
+    with blamed(f"tensor {name!r}"):
+        values, shape = data.view(element_type(tensor.Type())), _vector(tensor, "Shape")
+        return densified(values, shape, tensor.Sparsity()) if tensor.Sparsity() else values.reshape(shape)
 
 
 def _vector(table: Any, field: str) -> list[Any]:

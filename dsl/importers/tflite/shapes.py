@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import choose, require
+from netkiln.dsl.importers.common import Node, choose, progression, require
 from netkiln.dsl.importers.tflite.file import element_type
 from netkiln.dsl.importers.tflite.table import Frame, activated, framed, operator
 from netkiln.dsl.tensor import Tensor
@@ -55,7 +55,8 @@ def pack(*inputs: Tensor, axis: int = 0) -> Tensor:
 
 
 @operator("UNPACK")
-def unpack(x: Tensor, *, axis: int = 0) -> list[Tensor]:
+def unpack(x: Tensor, *, axis: int = 0, node: Node) -> list[Tensor]:
+    require(x.shape[axis] == len(node.outputs), f"it has {len(node.outputs)} outputs for axis {axis} of {x.shape}")
     return [x[*[slice(None)] * x.type.axis(axis), index] for index in range(x.shape[axis])]
 
 
@@ -197,4 +198,4 @@ def zeros_like(x: Tensor) -> Array:
 
 @operator("RANGE")
 def range_(start: Array, limit: Array, delta: Array) -> Array:
-    return np.arange(start.item(), limit.item(), delta.item()).astype(start.dtype)
+    return progression(start, limit, delta)

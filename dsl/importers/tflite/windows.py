@@ -7,7 +7,7 @@ import numpy as np
 
 import netkiln.dsl as nk
 from netkiln.dsl.importers.common import Translation, choose, require
-from netkiln.dsl.importers.nearest import picked
+from netkiln.dsl.importers.nearest import output_positions, picked
 from netkiln.dsl.importers.tflite.table import OPERATORS, activated, on_image, operator
 from netkiln.dsl.layers.window import window
 from netkiln.dsl.tensor import Tensor
@@ -194,9 +194,9 @@ def resize_nearest_neighbor(
     def resize(image: Tensor) -> Tensor:
         ends = int(align_corners)
         picks = []
-        for extent, count in zip(image.shape[2:], size.tolist(), strict=True):
-            step = np.float32(extent - ends) / np.float32(count - ends) if count > 1 else np.float32(extent)
-            centres = (np.arange(count, dtype=np.float32) + 0.5 * half_pixel_centers) * step
+        for extent, at in zip(image.shape[2:], output_positions(image, size.tolist()), strict=True):
+            step = np.float32(extent - ends) / np.float32(at.size - ends) if at.size > 1 else np.float32(extent)
+            centres = (at + 0.5 * half_pixel_centers) * step
             picks.append(centres.astype(np.float64) + 0.5 * ends)
         return picked(image, picks)
 
