@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netkiln.errors import RunError
+from netkiln.files import replacing
 from netkiln.targets.manifest import Port
 from netkiln.targets.runners import Array
 
@@ -41,7 +42,7 @@ def read_array(path: Path, port: Port) -> Array:
     try:
         with path.open("rb") as file:
             return _fitted(np.lib.format.read_array(file), port)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, MemoryError) as error:
         raise RunError(f"cannot read the array {path}: {error}") from error
 
 
@@ -58,12 +59,13 @@ def _fitted(array: Array, port: Port) -> Array:
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """One array into a .npy file, or any number by name into a .npz file."""
     if path.suffix.lower() == ".npz":
-        with zipfile.ZipFile(path, "w") as archive:  # np.savez would take some names for its own arguments
+        # np.savez would take some names for its own arguments.
+        with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, array)
     elif path.suffix.lower() == ".npy" and len(arrays) == 1:
-        with path.open("wb") as file:
+        with replacing(path) as file:
             np.lib.format.write_array(file, next(iter(arrays.values())))
     else:
         raise RunError(f"cannot save {list(arrays)} as {path}: use .npz, or .npy for a single output")
