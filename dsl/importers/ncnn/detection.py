@@ -137,7 +137,7 @@ def yolov3_detection_output(
     score_threshold: float = 0.01,
     iou_threshold: float = 0.45,
     anchors: Sequence[float] = (),
-    mask: Sequence[int] = (),
+    mask: Sequence[float] = (),
     strides: Sequence[float] = (),
 ) -> Tensor:
     """Gives the best 300 detections, as (1, 300, 6)."""

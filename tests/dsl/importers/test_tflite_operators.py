@@ -226,7 +226,8 @@ def test_detection_post_process(tmp_path, use_regular_nms, backgrounds):
 
 def test_every_operator_has_a_case():
     tested = {parameters.id for parameters in CASES}
-    assert OPERATORS.keys() - tested == {"Convolution2DTransposeBias", "DENSIFY", "TFLite_Detection_PostProcess"}
+    elsewhere = {"Convolution2DTransposeBias", "DENSIFY", "QUANTIZE", "TFLite_Detection_PostProcess"}
+    assert OPERATORS.keys() - tested == elsewhere
 
 
 def test_shape_arithmetic_folds_away(tmp_path):
