@@ -14,6 +14,8 @@ from netkiln.schedules.kernel import Kernel
 from netkiln.schedules.records import GroupSchedule
 from netkiln.targets.description import Target
 
+_MANY_CHANNELS = 16
+
 
 @dataclass(frozen=True)
 class Group:
@@ -44,6 +46,8 @@ def can_chain(producer: Stage, consumer: Stage) -> bool:
         return False
     if any(node.layer.strict_float or node.layer.has_schedule for spec in (first, second) for node in spec.nodes):
         return False
+    if not first.window and first.shape[1] >= _MANY_CHANNELS and not first.operands[0].layout.is_contiguous(1):
+        return False  # alone it can transpose in registers, where a chain would gather
     is_dense = isinstance(second.anchor, Conv) and second.anchor.groups == 1
     if first.window or isinstance(first.anchor, Recode):
         return is_dense or second.is_channelwise

@@ -37,7 +37,10 @@ def define_chain(specs: Sequence[StageSpec], tilings: Sequence[Tiling]) -> tuple
     """Each stage's Funcs, and the kernel's inputs. Each later stage's first operand is the stage before it."""
     stages: list[StageFuncs] = []
     parameters: list[hl.ImageParam] = []
-    for spec, tiling in zip(specs, tilings, strict=True):
+    for spec, tiling, consumer in zip(specs, tilings, [*specs[1:], None], strict=True):
+        # The last tile along this axis computes channels that do not exist, unless it happens to fit.
+        axis = 1 if consumer and consumer.is_channelwise else spec.channel_axis
+        overrun = axis if axis is not None and spec.shape[axis] % tiling.width else None
         sources = []
         for position, operand in enumerate(spec.operands):
             if stages and position == 0:
@@ -45,7 +48,7 @@ def define_chain(specs: Sequence[StageSpec], tilings: Sequence[Tiling]) -> tuple
                 continue
             parameters.append(hl.ImageParam(HALIDE_TYPES[operand.type.dtype], 1, f"operand{len(parameters)}"))
             source = _in_memory(parameters[-1], operand)
-            sources.append(source.clamped() if _overruns(spec, tiling) and not _may_overrun(spec, position) else source)
+            sources.append(source if overrun is None or _may_overrun(spec, position, overrun) else source.clamped())
         weights = parameters[WEIGHTS - len(spec.operands)] if spec.packs_weights else None
         stages.append(replace(_define_stage(spec, tiling, sources), weights=weights))
     _pin_output(stages[-1])
@@ -80,20 +83,14 @@ def _define_stage(spec: StageSpec, tiling: Tiling, sources: list[Source]) -> Sta
     return StageFuncs(spec, result, steps, tuple(extents))
 
 
-def _overruns(spec: StageSpec, tiling: Tiling) -> bool:
-    """Whether the last tile computes channels that do not exist."""
-    return spec.channel_axis is not None and spec.shape[spec.channel_axis] % tiling.width != 0
-
-
-def _may_overrun(spec: StageSpec, position: int) -> bool:
-    """Whether those channels read only memory that is safe to read."""
+def _may_overrun(spec: StageSpec, position: int, along: int) -> bool:
+    """Whether channels past the last, along that axis of the result, read only memory that is safe to read."""
     operand, reads = spec.operands[position], vector_reads(spec.anchor, spec.anchor_inputs, spec.output.type)
     axes = [reads[position]] if position in reads else []
     if position == 0 and isinstance(spec.anchor, Conv) and spec.anchor.groups > 1 and not axes:
         return False
     if any(position in node.inputs for node in spec.nodes if isinstance(node.layer, Elementwise)):
-        assert spec.channel_axis is not None
-        axis = spec.channel_axis - len(spec.shape) + operand.type.rank
+        axis = along - len(spec.shape) + operand.type.rank
         axes += [axis] if axis >= 0 and operand.type.shape[axis] > 1 else []
     layout = operand.layout
     return bool(layout.panel) or all(layout.has_slack and layout.is_contiguous(axis) for axis in axes)

@@ -96,7 +96,8 @@ def _slide(stages: Sequence[StageFuncs], schedule: GroupSchedule, threads: hl.Pa
     held = rows_held([stage.spec for stage in stages], schedule.band)
     for (stage, consumer), tiling, rows in zip(pairwise(stages), schedule.stages, held, strict=False):
         producer, (_, depth, full_height, width) = stage.result, stage.spec.shape
-        depth = schedule.channels or round_up(depth, tiling.width if tiling.axis == 1 else 1)
+        is_padded = tiling.axis == 1 and (stage.spec.channel_axis is not None or consumer.spec.is_channelwise)
+        depth = schedule.channels or round_up(depth, tiling.width if is_padded else 1)
         producer.compute_at(func, band).reorder_storage(c, x, y, n)
         producer.bound(x, 0, width).bound_extent(n, 1)
         producer.bound_extent(c, depth) if schedule.channels else producer.bound(c, 0, depth)

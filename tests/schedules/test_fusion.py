@@ -2,7 +2,7 @@
 
 import numpy as np
 import reference
-from support import check, network, normal
+from support import assert_matches, between_guard_pages, check, network, normal, run
 
 import netkiln as nk
 from netkiln.schedules.plan import plan_network
@@ -95,3 +95,11 @@ def test_transposes_of_ragged_squares():
         return lambda x: [module.transpose(x, order) for order in ((0, 2, 1), (2, 1, 0), (1, 2, 0))]
 
     check(layers(nk), layers(np), normal(9, 70, 21))
+
+
+def test_a_scale_chained_to_a_convolution_stays_within_the_callers_buffer():
+    image, weights = normal(1, 9, 11, 21), normal(8, 21, 1, 1)
+    net, _ = network(lambda x: nk.conv(nk.tanh(nk.transpose(x, (0, 3, 1, 2))), weights), image)
+    assert [len(group.stages) for group in plan_network(net, find_target("host")).groups] == [2]
+    actual = run(net, {"x0": between_guard_pages(image)})["y0"]
+    assert_matches(actual, reference.conv(np.tanh(image.transpose(0, 3, 1, 2)), weights))
