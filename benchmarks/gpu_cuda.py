@@ -6,29 +6,25 @@ Every contender takes a NumPy array in ordinary memory and returns one, so copie
 """
 
 import argparse
-import statistics
+import ctypes
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 from export_models import instantiate
 from suites import CLASSIC, HELD_OUT
+from turns import HEADING, TOLERANCE, Contender, race
 
 import netkiln as nk
 
-ROUNDS, RUNS = 10, 100
-TOLERANCE = 1e-4
 
-
-def eager(model: torch.nn.Module) -> Callable[[np.ndarray], np.ndarray]:
+def eager(model: torch.nn.Module) -> Contender:
     return lambda image: model(torch.from_numpy(image).cuda()).cpu().numpy()
 
 
-def replayed(model: torch.nn.Module, shape: tuple[int, ...]) -> Callable[[np.ndarray], np.ndarray]:
+def replayed(model: torch.nn.Module, shape: tuple[int, ...]) -> Contender:
     given, graph = torch.zeros(shape, device="cuda"), torch.cuda.CUDAGraph()
     model(given)  # cuDNN chooses its algorithms outside the recording
     with torch.cuda.graph(graph):
@@ -42,16 +38,23 @@ def replayed(model: torch.nn.Module, shape: tuple[int, ...]) -> Callable[[np.nda
     return run
 
 
-def medians(contenders: dict[str, Callable[[np.ndarray], np.ndarray]], image: np.ndarray) -> dict[str, float]:
-    """Seconds a run. The contenders take turns, and the first round only warms them up."""
-    samples: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(1 + ROUNDS):
-        for name, run in contenders.items():
-            for _ in range(RUNS):
-                begin = time.perf_counter()
-                run(image)
-                samples[name].append(time.perf_counter() - begin)
-    return {name: statistics.median(times[RUNS:]) for name, times in samples.items()}
+def enqueued(build: Path, shape: tuple[int, ...], result_shape: tuple[int, ...]) -> Contender:
+    """netkiln in PyTorch's stream, on PyTorch's tensors."""
+    library, net = ctypes.CDLL(next(build.glob("lib*.so"))), ctypes.c_void_p()
+    prefix = next(build.glob("*.h")).stem
+    given, result = torch.zeros(shape, device="cuda"), torch.zeros(result_shape, device="cuda")
+
+    def call(name: str, *pointers: int) -> None:
+        if status := library[f"{prefix}_{name}"](*map(ctypes.c_void_p, pointers)):
+            sys.exit(f"{name} failed with status {status}")
+
+    def run(image: np.ndarray) -> np.ndarray:
+        given.copy_(torch.from_numpy(image))
+        call("enqueue", net.value, given.data_ptr(), result.data_ptr())
+        return result.cpu().numpy()
+
+    call("create_on_queue", ctypes.addressof(net), torch.cuda.current_stream().cuda_stream)
+    return run
 
 
 def compare(name: str, target: str, folder: Path) -> bool:
@@ -65,12 +68,10 @@ def compare(name: str, target: str, folder: Path) -> bool:
         for precision in ("float32", "float16") if target == "cuda" else ("float32",):
             build = nk.compile(nk.read(path), target, folder / name / precision, precision=precision)
             contenders[f"netkiln {precision}"] = nk.load(build)
-        errors = {
-            key: abs(run(image.numpy()) - expected).max() / abs(expected).max() for key, run in contenders.items()
-        }
-        for key, seconds in medians(contenders, image.numpy()).items():
-            print(f"| {name} | {key} | {seconds * 1e3:.3f} | {errors[key]:.1e} |", flush=True)
-    return bool(errors["netkiln float32"] <= TOLERANCE)
+        if target == "cuda":
+            contenders["netkiln enqueue"] = enqueued(folder / name / "float32", export.shape, expected.shape)
+        errors = race(name, contenders, image.numpy(), expected, rounds=10, runs=100)
+    return all(errors.get(f"netkiln {way}", 0) <= TOLERANCE for way in ("float32", "enqueue"))
 
 
 def main() -> None:
@@ -80,7 +81,7 @@ def main() -> None:
     options = parser.parse_args()
     torch.backends.cudnn.benchmark = True
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}\n")
-    print("| network | engine | ms | error |\n|---|---|--:|--:|")
+    print(HEADING)
     with tempfile.TemporaryDirectory() as folder:
         wrong = [name for name in options.names if not compare(name, options.target, Path(folder))]
     sys.exit(f"wrong results: {', '.join(wrong)}" if wrong else 0)

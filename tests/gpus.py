@@ -9,6 +9,7 @@ from netkiln.targets.gpu.devices import opencl_devices
 
 #: `opencl` has the schedules for this machine's device. The other two have those of real GPUs, whatever runs them.
 TARGETS = os.environ.get("NETKILN_TEST_GPUS", "opencl opencl-desktop metal-emulated").split()
+IS_FULL = bool(os.environ.get("NETKILN_TEST_FULL_SIZE"))
 
 
 def need(target, monkeypatch):
@@ -22,3 +23,8 @@ def need(target, monkeypatch):
 @pytest.fixture(params=TARGETS)
 def gpu(request, monkeypatch):
     return need(request.param, monkeypatch)
+
+
+def only_at_full_size(is_slow):
+    if is_slow and not IS_FULL:
+        pytest.skip("slow: set NETKILN_TEST_FULL_SIZE")

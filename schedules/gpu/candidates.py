@@ -10,9 +10,9 @@ from netkiln.schedules.gpu.cost import product_cycles
 from netkiln.schedules.gpu.folds import fold_axes, folds_innermost, is_fold
 from netkiln.schedules.gpu.generic import thread_axes
 from netkiln.schedules.gpu.legality import MOST_SLICES, faults, widest_lanes
-from netkiln.schedules.gpu.matrices import Matrices, as_matrices
-from netkiln.schedules.gpu.product import Division, chunk_size
+from netkiln.schedules.gpu.product import Division, divide
 from netkiln.schedules.gpu.records import GpuTiling
+from netkiln.schedules.gpu.winograd import tile_sizes
 from netkiln.schedules.layout import vector_width
 from netkiln.schedules.spec import StageSpec
 from netkiln.targets.gpu.description import Gpu
@@ -26,21 +26,26 @@ _POWERS = (1, 2, 4, 8, 16, 32)
 def ranked_tilings(specs: tuple[StageSpec, ...], gpu: Gpu) -> list[GpuTiling]:
     """It is empty only for two stages that cannot share a kernel on this device."""
     spec = specs[-1]
-    if matrices := as_matrices(spec):
-        step = chunk_size(matrices, gpu, specs[:-1])
-        divisions = (Division(matrices, tiling, step) for tiling in _for_product(matrices, step, len(specs) > 1, gpu))
+    if plain := divide(specs, GpuTiling(), gpu):
+        algorithms = [plain, *(divide(specs, GpuTiling(winograd=size), gpu) for size in tile_sizes(spec))]
+        divisions = [
+            Division(work.matrices, tiling, work.step)
+            for work in filter(None, algorithms)
+            for tiling in _for_product(work, len(specs) > 1, gpu)
+        ]
         fitting = [work for work in divisions if work.shared_bytes <= gpu.shared_bytes]
         return [work.tiling for work in sorted(fitting, key=lambda work: product_cycles(work, gpu, specs[:-1]))]
     tilings = _for_fold(spec, gpu) if is_fold(spec) else _for_threads(spec, gpu)
     return [tiling for tiling in dict.fromkeys(tilings) if not any(faults(specs, tiling, gpu))]
 
 
-def _for_product(matrices: Matrices, step: int, is_fused: bool, gpu: Gpu) -> Iterator[GpuTiling]:
+def _for_product(work: Division, is_fused: bool, gpu: Gpu) -> Iterator[GpuTiling]:
+    matrices, step, winograd = work.matrices, work.step, work.tiling.winograd
     lanes = vector_width(matrices.columns, widest_lanes(matrices.spec, gpu))
     if gpu.is_cpu:
         for vectors, pixels in product(range(1, 5), range(1, min(matrices.rows, 14) + 1)):
             if (vectors * (pixels + 1) + 1) * gpu.lanes <= gpu.registers:
-                yield GpuTiling(lanes, vectors, pixels, staged=is_fused)
+                yield GpuTiling(lanes, vectors, pixels, staged=is_fused, winograd=winograd)
         return
     terms = matrices.taps * matrices.depth // step
     splits = [slices for slices in range(1, min(MOST_SLICES, 64) + 1) if terms % slices == 0]
@@ -54,7 +59,7 @@ def _for_product(matrices: Matrices, step: int, is_fused: bool, gpu: Gpu) -> Ite
         for slices, staged in product(fitting, (True,) if is_fused else (False, True)):
             if across * down * slices >= least:
                 unroll = _unroll(Division(matrices, GpuTiling(slices=slices), step), vectors, pixels)
-                yield GpuTiling(lanes, vectors, pixels, across, down, slices, unroll, staged)
+                yield GpuTiling(lanes, vectors, pixels, across, down, slices, unroll, staged, winograd)
 
 
 def _unroll(work: Division, vectors: int, pixels: int) -> int:

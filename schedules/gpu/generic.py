@@ -31,17 +31,17 @@ def schedule_threads(stage: StageFuncs, spec: StageSpec, tiling: GpuTiling) -> N
         func.split(order[1], order[1], column, tiling.pixels, SHIFT).unroll(column)
         tile.append(column)
     inner = [*tile, *single_axes(at, order)]
-    _one_thread_each(func, order, tiling.threads, inner)
+    one_thread_each(func, order, tiling.threads, inner)
     if stage.accumulates and order:
         _in_registers(stage.steps[0].compute_at(func, [*inner, thread][0]), spec)
         return
     for step in stage.steps:
         step.compute_root()
-        _one_thread_each(step, step.args(), tiling.threads)
+        one_thread_each(step, step.args(), tiling.threads)
         for index in range(step.num_update_definitions()):
             pairs = zip(step.args(), step.update_args(index), strict=True)
             pure = [variable for variable, used in pairs if repr(hl.Expr(variable)) == repr(used)]
-            _one_thread_each(step.update(index), pure, tiling.threads)
+            one_thread_each(step.update(index), pure, tiling.threads)
 
 
 def single_axes(at: Sequence[hl.Var], others: Sequence[hl.Var]) -> list[hl.Var]:
@@ -60,7 +60,7 @@ def _in_registers(sums: hl.Func, spec: StageSpec) -> None:
             sums.update().unroll(term)
 
 
-def _one_thread_each(
+def one_thread_each(
     stage: hl.Func | hl.Stage,
     variables: Sequence[hl.Var],
     threads: int,

@@ -10,9 +10,10 @@ from netkiln.dsl.layers.elementwise import Elementwise
 from netkiln.schedules.gpu.access import aligned_lanes, is_vectorisable
 from netkiln.schedules.gpu.folds import fold_axes, is_fold
 from netkiln.schedules.gpu.generic import thread_axes
-from netkiln.schedules.gpu.matrices import Matrices, as_matrices
-from netkiln.schedules.gpu.product import Division, chunk_size
+from netkiln.schedules.gpu.matrices import as_matrices
+from netkiln.schedules.gpu.product import Division, divide
 from netkiln.schedules.gpu.records import GpuTiling
+from netkiln.schedules.gpu.winograd import plane_products, tile_sizes
 from netkiln.schedules.pipeline import define_chain
 from netkiln.schedules.records import Tiling
 from netkiln.schedules.spec import StageSpec
@@ -66,18 +67,23 @@ def faults(specs: Sequence[StageSpec], tiling: GpuTiling, gpu: Gpu) -> Iterator[
     if small := [field.name for field in fields(tiling) if field.type is int and getattr(tiling, field.name) < 1]:
         yield small[0], "at least 1"
         return
+    if tiling.winograd not in (sizes := [1, *tile_sizes(spec)]):
+        yield "winograd", f"one of {sizes}"
+        return
     if tiling.threads > gpu.threads:
         yield "across", f"no more, times down and slices, than the {gpu.threads} threads that a block can have"
     if tiling.slices > MOST_SLICES:
         yield "slices", f"no more than {MOST_SLICES}"
-    if (widest := widest_lanes(spec, gpu)) % tiling.lanes:
+    if (
+        widest := widest_lanes(plane_products(spec, tiling.winograd) if tiling.winograd > 1 else spec, gpu)
+    ) % tiling.lanes:
         yield "lanes", f"a power of two, up to {widest}"
     if tiling.vectors * tiling.pixels > MOST_VECTORS:
         yield "pixels", f"no more than {MOST_VECTORS}, times vectors"
     if len(specs) > 1 and not (len(specs) == 2 and can_fuse(*specs) and tiling.staged):
         yield "staged", "true in a group of two stages, which must be a depthwise and a 1x1 convolution"
-    if matrices := as_matrices(spec):
-        yield from _product_faults(Division(matrices, tiling, chunk_size(matrices, gpu, specs[:-1])), matrices, gpu)
+    if work := divide(specs, tiling, gpu):
+        yield from _product_faults(work, gpu)
         return
     if is_fold(spec):
         used, rows = ("across", "slices"), [*(spec.shape[axis] for axis in fold_axes(spec)[0]), 1][0]
@@ -93,7 +99,8 @@ def faults(specs: Sequence[StageSpec], tiling: GpuTiling, gpu: Gpu) -> Iterator[
             yield field.name, f"{str(field.default).lower()}, since this layer does not use it"
 
 
-def _product_faults(work: Division, matrices: Matrices, gpu: Gpu) -> Iterator[Fault]:
+def _product_faults(work: Division, gpu: Gpu) -> Iterator[Fault]:
+    matrices = work.matrices
     if matrices.taps % work.tap_slices:
         yield "slices", f"a divisor of {matrices.taps * work.chunks}"
     if work.tiling.unroll > MOST_UNROLL:

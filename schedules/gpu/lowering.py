@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import halide as hl
@@ -21,11 +22,12 @@ from netkiln.schedules.gpu.folds import is_fold, schedule_folds
 from netkiln.schedules.gpu.generic import schedule_threads
 from netkiln.schedules.gpu.matrices import as_matrices
 from netkiln.schedules.gpu.padding import Branchless
-from netkiln.schedules.gpu.product import Division, chunk_size, tiled_product
+from netkiln.schedules.gpu.product import divide, tiled_product
 from netkiln.schedules.gpu.records import GpuTiling
+from netkiln.schedules.gpu.winograd import winograd_conv
 from netkiln.schedules.layout import ALIGNMENT
 from netkiln.schedules.pipeline import StageFuncs, define_chain
-from netkiln.schedules.records import Tiling
+from netkiln.schedules.records import Tiling, Winograd
 from netkiln.schedules.spec import Operand, StageSpec
 from netkiln.targets.arena import round_up
 from netkiln.targets.description import Target
@@ -37,21 +39,24 @@ _ALLOCATION = re.compile(r"allocate (\S+)\[[a-z]+(\d+)((?: \* \d+)*)\]")
 
 def scheduled(specs: Sequence[StageSpec], tiling: GpuTiling) -> list[StageSpec]:
     """The stages, with the weights of a product in panels as wide as its blocks."""
-    matrices = as_matrices(specs[-1])
+    matrices, size = as_matrices(specs[-1]), tiling.winograd
     if matrices and matrices.is_packed:
-        return [*specs[:-1], packing.scheduled(specs[-1], Tiling(lanes=tiling.width))]
+        packed = Tiling(lanes=tiling.width, winograd=Winograd(size, size, 1, 1) if size > 1 else None)
+        return [*specs[:-1], packing.scheduled(specs[-1], packed)]
     return list(specs)
 
 
 def lower(specs: Sequence[StageSpec], tiling: GpuTiling, target: Target, symbol: str) -> hl.Module:
     assert target.gpu
     *producers, spec = scheduled(specs, tiling)
-    if matrices := as_matrices(spec):
-        work = Division(matrices, tiling, chunk_size(matrices, target.gpu, producers))
+    if work := divide(specs, tiling, target.gpu):
         parameters: list[hl.ImageParam] = []
         sources = [depthwise(each, [_in_memory(x, parameters) for x in each.operands]) for each in producers]
         sources += [_in_memory(operand, parameters) for operand in spec.operands[len(producers) :]]
-        result = tiled_product(work, sources)
+        if tiling.winograd > 1:
+            result = winograd_conv(specs[0], tiling.winograd, sources, partial(tiled_product, work), target.gpu.lanes)
+        else:
+            result = tiled_product(work, sources)
     else:
         stage, parameters = _define(spec)
         schedule_folds(stage, tiling) if is_fold(spec) else schedule_threads(stage, spec, tiling)

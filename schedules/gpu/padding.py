@@ -11,8 +11,9 @@ from netkiln.dsl.layers.window import Window
 from netkiln.dsl.types import TensorType, literal, lowest
 
 
-def padded(image: Source, window: Window, filler: hl.Expr) -> Source:
-    """`image` with `filler` around it. Position 0 is the first of the padding."""
+def padded(image: Source, window: Window, filler: hl.Expr, beyond: int = 0) -> Source:
+    """`image` with `filler` around it, and `beyond` more at the ends. Position 0 is the first of the padding."""
+    window = tuple(replace(span, after=span.after + beyond) for span in window)
 
     def load(index: Index) -> hl.Expr:
         inside, positions = hl.cast(hl.Bool(), 1), []

@@ -9,8 +9,7 @@ from netkiln.schedules.fusion import Stage
 from netkiln.schedules.gpu.candidates import ranked_tilings
 from netkiln.schedules.gpu.cost import product_cycles
 from netkiln.schedules.gpu.legality import can_fuse, faults, needs_cpu
-from netkiln.schedules.gpu.matrices import as_matrices
-from netkiln.schedules.gpu.product import Division, chunk_size
+from netkiln.schedules.gpu.product import divide
 from netkiln.schedules.gpu.records import GpuTiling
 from netkiln.schedules.groups import Group, can_chain
 from netkiln.schedules.records import GroupSchedule, Tiling
@@ -38,9 +37,8 @@ def _gains(producer: StageSpec, consumer: StageSpec, gpu: Gpu) -> bool:
 
 
 def _cycles(specs: tuple[StageSpec, ...], gpu: Gpu) -> float:
-    matrices = as_matrices(specs[-1])
-    assert matrices
-    work = Division(matrices, ranked_tilings(specs, gpu)[0], chunk_size(matrices, gpu, specs[:-1]))
+    work = divide(specs, ranked_tilings(specs, gpu)[0], gpu)
+    assert work
     return product_cycles(work, gpu, specs[:-1])
 
 

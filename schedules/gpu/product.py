@@ -20,8 +20,9 @@ from netkiln.dsl.types import arithmetic_type
 from netkiln.schedules.cpu.loops import ceil_div
 from netkiln.schedules.gpu.access import aligned_lanes
 from netkiln.schedules.gpu.expressions import finished
-from netkiln.schedules.gpu.matrices import Matrices
+from netkiln.schedules.gpu.matrices import Matrices, as_matrices
 from netkiln.schedules.gpu.records import GpuTiling
+from netkiln.schedules.gpu.winograd import plane_products
 from netkiln.schedules.spec import StageSpec
 from netkiln.targets.gpu.description import Gpu
 
@@ -98,12 +99,18 @@ class Division:
         return panel // self.column_blocks, at % self.row_blocks * self.tiling.height, column
 
 
-def chunk_size(matrices: Matrices, gpu: Gpu, producers: Sequence[StageSpec]) -> int:
+def _chunk_size(matrices: Matrices, gpu: Gpu, producers: Sequence[StageSpec]) -> int:
     """The widest load along the depth, from memory or through a fused producer."""
     left = matrices.spec.operands[0]
     if not left.layout.is_contiguous(matrices.depth_axis) or left.type.dtype.kind != "f":
         return 1
     return math.gcd(matrices.depth, aligned_lanes(producers[0].operands if producers else [left]), gpu.chunk_lanes)
+
+
+def divide(specs: Sequence[StageSpec], tiling: GpuTiling, gpu: Gpu) -> Division | None:
+    """None unless the group's last stage is a product."""
+    matrices = as_matrices(plane_products(specs[-1], tiling.winograd) if tiling.winograd > 1 else specs[-1])
+    return matrices and Division(matrices, tiling, _chunk_size(matrices, gpu, specs[:-1]))
 
 
 def tiled_product(work: Division, sources: Sequence[Source]) -> hl.Func:

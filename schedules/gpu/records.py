@@ -19,6 +19,8 @@ class GpuTiling:
     unroll: int = 1
     #: Whether the block first gathers its input into shared memory.
     staged: bool = False
+    #: The side of Winograd's tiles, or 1 for none. The other fields are then those of its products.
+    winograd: int = 1
 
     @property
     def threads(self) -> int:
@@ -37,4 +39,5 @@ class GpuTiling:
     def __str__(self) -> str:
         split = f", sums split {self.slices} ways" if self.slices > 1 else ""
         tile = f"tile {self.pixels}x{self.lanes * self.vectors}, {self.threads} threads"
-        return tile + split + (", input in shared memory" if self.staged else "")
+        algorithm = f"Winograd {self.winograd}x{self.winograd}, " if self.winograd > 1 else ""
+        return algorithm + tile + split + (", input in shared memory" if self.staged else "")

@@ -18,7 +18,7 @@ GPUS = {
     "metal-emulated": replace(_METAL, is_emulated=True),
     "opencl-desktop": _DESKTOP,
     "opencl-mobile": replace(_DESKTOP, units=4, registers=64, threads=128, shared_bytes=16 * KIB),
-    "opencl-cpu": replace(_DESKTOP, units=4, warp=1, lanes=8, chunk_lanes=1, registers=16 * 8),
+    "opencl-cpu": replace(_DESKTOP, units=4, warp=1, lanes=8, chunk_lanes=1, registers=16 * 8, l2_bytes_per_cycle=8),
 }
 
 _SYSTEMS = {"cuda": ("linux",), "metal": ("macos", "ios"), "metal-emulated": ("linux",)}

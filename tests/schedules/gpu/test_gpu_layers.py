@@ -1,5 +1,6 @@
 """Each family of layers on each GPU target, against NumPy. NETKILN_TEST_TARGET puts all the layer tests on one."""
 
+import halide as hl
 import numpy as np
 import reference
 from support import check, normal
@@ -55,8 +56,6 @@ def test_folds_and_other_types(gpu):
 
 
 def test_a_users_layer_with_several_steps(gpu):
-    import halide as hl
-
     class RunningTotal(nk.Layer):
         def define(self, at, x):
             row, _ = at

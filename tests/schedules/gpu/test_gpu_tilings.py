@@ -9,7 +9,8 @@ import configurations
 import numpy as np
 import pytest
 import reference
-from support import assert_matches, network, normal, run
+from gpus import only_at_full_size
+from support import assert_matches, check, network, normal, run
 
 import netkiln as nk
 from netkiln.schedules.gpu.candidates import ranked_tilings
@@ -52,6 +53,25 @@ def test_random_tilings_of_random_layers(gpu, seed, tmp_path):
     assert_matches(shares, reference.softmax(images[0], 1))
 
 
+@pytest.mark.parametrize("size", [2, 4])
+def test_winograd_on_ragged_maps(gpu, size, tmp_path):
+    only_at_full_size(size == 2 and gpu != "metal-emulated")
+    weights, bias = normal(18, 16, 3, 3), normal(18)
+
+    def layers(x):
+        y = nk.conv(nk.max_pool(x, 1), weights, bias, padding=(1, 0, 1, 2), activation="relu")
+        return nk.max_pool(y, 1, dilation=2)
+
+    path = schedule_file(tmp_path, patterns=[{"match": {"layers": "conv*"}, "set": {"gpu": {"winograd": size}}}])
+    check(
+        layers,
+        lambda x: np.maximum(reference.conv(x, weights, bias, pads=[(1, 1), (0, 2)]), 0),
+        normal(2, 16, 7, 9),
+        target=gpu,
+        schedule=path,
+    )
+
+
 def test_a_builds_schedule_can_be_given_back(tmp_path):
     net, _ = network(separable, normal(1, 16, 9, 9))
     written = nk.compile(net, "cuda", tmp_path) / "schedule.json"
@@ -78,6 +98,7 @@ def test_a_file_may_split_a_group_and_move_a_stage_to_the_cpu(tmp_path):
         ({"gpu": {"pixels": 0}}, "'gpu.pixels' must be at least 1"),
         ({"gpu": {"pixels": 32, "vectors": 1, "down": 64, "across": 1, "slices": 1}}, "shared memory"),
         ({"gpu": {"staged": False}}, "'gpu.staged' must be true"),
+        ({"gpu": {"winograd": 4}}, "'gpu.winograd' must be one of"),
         ({"gpu": {"warps": 2}}, "fields like these"),
         ({"gpu": {"lanes": "4"}}, "fields like these"),
         ({"method": "tiled"}, "'method' must be one of gpu, naive"),

@@ -1,19 +1,16 @@
 """Whole networks on GPU targets, against their oracles. NETKILN_TEST_FULL_SIZE adds the slow combinations."""
 
-import os
-
 import cv2
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from model_files import assert_same_detections, run_opencv
+from gpus import IS_FULL, only_at_full_size
+from model_files import assert_same_detections, run_litert, run_opencv
 from onnx import helper, numpy_helper
 from support import assert_matches, models, normal, run
 
 import netkiln as nk
-
-IS_FULL = bool(os.environ.get("NETKILN_TEST_FULL_SIZE"))
 
 
 class Classifier:
@@ -82,15 +79,19 @@ def classify(architecture, size, path, **options):
     return actual, onnxruntime.InferenceSession(path).run(None, inputs)[0]
 
 
-def only_at_full_size(is_slow):
-    if is_slow and not IS_FULL:
-        pytest.skip("slow: set NETKILN_TEST_FULL_SIZE")
-
-
 @pytest.mark.parametrize("architecture", [resnet18, mobilenet_v2])
 def test_classifiers(gpu, architecture, tmp_path):
     only_at_full_size(gpu == "opencl-desktop")
     assert_matches(*classify(architecture, 224 if IS_FULL else 64, tmp_path / "net.onnx", target=gpu))
+
+
+def test_quantised_layers_are_exact(gpu):
+    only_at_full_size(gpu != "metal-emulated")
+    path = next((models() / "tflite_tiny_kws").glob("*model.tflite"))
+    net = nk.read(path)
+    inputs = {name: np.int8(normal(*port.shape) * 20 + 83) for name, port in net.inputs.items()}
+    (actual,), (expected,) = run(net, inputs, target=gpu).values(), run_litert(path, inputs).values()
+    assert_matches(actual, expected)
 
 
 def test_a_whole_ssd(gpu):
