@@ -27,6 +27,8 @@ class FastFilter:
     inputs: Array
     weights: Array
     outputs: Array
+    #: The multiple of the result that it gives.
+    gain: int = 1
 
     @property
     def planes(self) -> int:
@@ -40,6 +42,33 @@ class FastFilter:
     def reach(self) -> int:
         """The length of the patch."""
         return int(self.inputs.shape[1])
+
+
+#: For 3 taps, by the number of outputs: the points 0, 1, -1 and then 2, -2, scaled until no fraction is left.
+#: No row of `inputs` adds up to more than 10 in magnitude, and none of `weights` to more than 12.
+INTEGER_FILTERS = {
+    2: FastFilter(
+        np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, -1, 0, 1]]),
+        np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]),
+        np.array([[1, 1, 1, 0], [0, 1, -1, 1]]),
+        gain=2,
+    ),
+    4: FastFilter(
+        np.array(
+            [
+                [4, 0, -5, 0, 1, 0],
+                [0, -4, -4, 1, 1, 0],
+                [0, 4, -4, -1, 1, 0],
+                [0, -2, -1, 2, 1, 0],
+                [0, 2, -1, -2, 1, 0],
+                [0, 4, 0, -5, 0, 1],
+            ]
+        ),
+        np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]]),
+        np.array([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 4]]),
+        gain=24,
+    ),
+}
 
 
 def is_available(outputs: int, taps: int, stride: int) -> bool:

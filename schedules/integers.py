@@ -4,8 +4,10 @@ import numpy as np
 
 from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.dense import Dense
+from netkiln.dsl.layers.pad import Pad
 from netkiln.dsl.quantization.products import INT8, INT16, Arithmetic
 from netkiln.dsl.tensor import Tensor
+from netkiln.schedules.spec import StageSpec
 from netkiln.targets.description import Target
 
 #: By the first of these features that a CPU has: vpdpbusd, sdot and smlal. Others have pmaddwd, or wasm's dot.
@@ -30,3 +32,13 @@ def dot_terms(tensor: Tensor, arithmetic: Arithmetic) -> int:
         terms = 2
     is_by_row = isinstance(layer, Conv) or layer.axis == image.rank - 1
     return terms if is_by_row and weights.is_constant and weights.shape[1] % terms == 0 else 1
+
+
+def winograd_terms(spec: StageSpec) -> int:
+    """`dot_terms` after Winograd's transforms, which widen both factors to 16 bits. Arm has no dot product of those."""
+    return 1 if spec.operands[0].type.dtype == INT8 else min(spec.terms, 2)
+
+
+def pads_integers(spec: StageSpec) -> bool:
+    """Whether the stage prepares a quantised convolution's input, with its zero point around it."""
+    return isinstance(spec.anchor, Pad) and spec.output.type.dtype.kind in "iu"

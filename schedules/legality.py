@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, product
 
-from netkiln.dsl.cook_toom import fast_filter, is_available
+from netkiln.dsl.cook_toom import INTEGER_FILTERS, fast_filter, is_available
 from netkiln.dsl.layer import Source, instantiate
 from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.reduce import AlongAxes
@@ -26,7 +26,11 @@ Fault = tuple[str, str]
 
 def allows_winograd(spec: StageSpec) -> bool:
     is_plain = isinstance(spec.anchor, Conv) and spec.anchor.groups == 1 and len(spec.window) == 2
-    if not is_plain or not spec.packs_weights or spec.nodes[0].type.dtype != FLOAT32:
+    if (
+        not is_plain
+        or not spec.packs_weights
+        or not (spec.nodes[0].type.dtype == FLOAT32 or _is_exact_in_integers(spec))
+    ):
         return False
     # A tile is unrolled, so gathering or scattering its every value would take Halide minutes to compile.
     sides = [operand for operand in spec.operands[3:] if not operand.is_constant]
@@ -35,11 +39,17 @@ def allows_winograd(spec: StageSpec) -> bool:
     return is_tidy and all(span.dilation == 1 for span in spec.window)
 
 
+def _is_exact_in_integers(spec: StageSpec) -> bool:
+    is_narrow = isinstance(spec.anchor, Conv) and spec.anchor.has_small_sums and spec.nodes[0].type.dtype == "int32"
+    is_3x3 = all((span.taps, span.stride) == (3, 1) for span in spec.window)
+    return is_narrow and is_3x3 and spec.operands[0].layout.is_contiguous(1)
+
+
 def allows_prefetch(spec: StageSpec) -> bool:
-    if not spec.packs_weights or spec.nodes[0].type.dtype.kind != "f":
+    if not spec.packs_weights:
         return False
     image, weights, _ = spec.anchor_inputs
-    return (weights.shape[1] if spec.window else image.shape[-1]) > 1
+    return (weights.shape[1] if spec.window else image.shape[-1]) > spec.terms
 
 
 def allows_transposing(spec: StageSpec) -> bool:
@@ -59,6 +69,8 @@ def depth_lane_counts(spec: StageSpec, most: int) -> list[int]:
 
 def winograd_sizes(spec: StageSpec) -> list[tuple[int, int]]:
     """The (height, width) of each tile that the stage can use."""
+    if _is_exact_in_integers(spec):
+        return list(product(INTEGER_FILTERS, repeat=2))
     down, across = ([m for m in range(1, 8) if is_available(m, span.taps, span.stride)] for span in spec.window)
     widths = across if spec.operands[0].layout.is_contiguous(1) else [1]
     return [
@@ -146,7 +158,10 @@ def _winograd_faults(spec: StageSpec, tiling: Tiling) -> Iterator[Fault]:
     tiles = tiling.winograd
     assert tiles
     if not allows_winograd(spec):
-        yield "winograd", "null, except for a plain 2-D float32 convolution with constant weights and channels last"
+        yield (
+            "winograd",
+            "null, except for a plain 2-D convolution, float32 or 3x3 int8, with constant weights and channels last",
+        )
     elif (tiles.height, tiles.width) not in (sizes := winograd_sizes(spec)):
         yield "winograd", f"of a height and width among {sizes}"
     else:

@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from netkiln.dsl.layers.winograd import WinogradConv
-from netkiln.dsl.types import Array, TensorType
+from netkiln.dsl.layers.winograd import IntegerWinogradConv, WinogradConv
+from netkiln.dsl.quantization.products import INT16
+from netkiln.dsl.types import FLOAT32, Array, TensorType
 from netkiln.schedules.families import WEIGHTS
+from netkiln.schedules.integers import winograd_terms
 from netkiln.schedules.layout import Layout
 from netkiln.schedules.records import Tiling
 from netkiln.schedules.spec import Operand, StageSpec
@@ -22,8 +24,10 @@ def scheduled(spec: StageSpec, tiling: Tiling) -> StageSpec:
     weights, nodes = spec.operands[WEIGHTS].type, spec.nodes
     if tiling.winograd:
         is_narrow = tiling.winograd.width == 1 and spec.shape[3] <= 2 * tiling.columns
-        layer = WinogradConv(spec.window, (tiling.winograd.height, tiling.winograd.width), is_narrow)
-        weights = TensorType((*weights.shape[:2], *(len(part.weights) for part in layer.filters)), weights.dtype)
+        kind, dtype = (WinogradConv, weights.dtype) if weights.dtype.kind == "f" else (IntegerWinogradConv, INT16)
+        layer = kind(spec.window, (tiling.winograd.height, tiling.winograd.width), is_narrow)
+        weights = TensorType((*weights.shape[:2], *(len(part.weights) for part in layer.filters)), dtype)
+        spec = replace(spec, terms=winograd_terms(spec))
         nodes = (replace(nodes[0], layer=layer), *nodes[1:])
     operands = list(spec.operands)
     operands[WEIGHTS] = Operand(weights, _in_panels(weights, tiling, spec.terms), True)
@@ -55,5 +59,6 @@ def pack(values: Array, spec: StageSpec, position: int) -> Array:
     if image.dtype == np.float32:  # some CPUs take a hundred cycles over each subnormal
         image[abs(image) < np.finfo(np.float32).tiny] = 0
     if isinstance(spec.anchor, WinogradConv):
-        image = spec.anchor.weight_transform().astype(values.dtype) @ image
+        transformed = spec.anchor.weight_transform().astype(FLOAT32) @ image  # exact for bytes
+        image = transformed.astype(spec.operands[position].type.dtype, copy=False)
     return image.reshape(-1)

@@ -14,11 +14,16 @@ from netkiln.dsl.tensor import Operand, Tensor
 from netkiln.dsl.types import TensorType
 from netkiln.errors import ShapeError
 
+#: Such a sum leaves room in 32 bits for the factors that Winograd's algorithm multiplies it by.
+SMALL_SUM = 2**25
+
 
 @dataclass(frozen=True)
 class Conv(Layer):
     window: Window
     groups: int = 1
+    #: For integers: whether inputs are within 255 of 0 and the products add up to less than SMALL_SUM in magnitude.
+    has_small_sums: bool = False
 
     def infer(self, image: TensorType, weights: TensorType, bias: TensorType) -> TensorType:
         if self.groups < 1 or weights.shape[0] % self.groups:

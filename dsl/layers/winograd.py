@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import halide as hl
 import numpy as np
 
-from netkiln.dsl.cook_toom import FastFilter, fast_filter
+from netkiln.dsl.cook_toom import INTEGER_FILTERS, FastFilter, fast_filter
 from netkiln.dsl.layer import Coordinates, Definition, Layer, Source
 from netkiln.dsl.layers.window import Window, taps_inside
-from netkiln.dsl.types import Array
+from netkiln.dsl.types import Array, literal
 
 #: The output channel or input channel, and the batch; a tile's row and column; a plane of each axis's transform.
 c, n, tile_y, tile_x, plane_y, plane_x = map(hl.Var, ("c", "n", "tile_y", "tile_x", "plane_y", "plane_x"))
@@ -27,6 +28,9 @@ class WinogradConv(Layer):
     tile: tuple[int, int]
     #: With one column: whether taps on the padding are left out of the sums, rather than multiplied by zeros.
     skips_padding: bool = False
+
+    #: The types of the transformed input, of the sums, and of the transform back.
+    types: ClassVar[tuple[hl.Type, hl.Type, hl.Type]] = hl.Float(32), hl.Float(32), hl.Float(32)
 
     @property
     def filters(self) -> tuple[FastFilter, FastFilter]:
@@ -51,12 +55,13 @@ class WinogradConv(Layer):
         along_rows, lifted, sums, products, lowered = map(
             hl.Func, ("along_rows", "lifted", "sums", "products", "lowered")
         )
+        lifted_type, sum_type, lowered_type = self.types
         place = (c, tile_x, tile_y, plane_x, plane_y, n)
 
         def column_at(x: hl.Expr) -> hl.Expr:
             """The rows' transform of one column of the input, which is zero on the padding."""
             patch = [_padded(image, c, down.position(tile_y * height, k), x) for k in range(rows.reach)]
-            return hl.mux(plane_y, _multiply(rows.inputs, patch))
+            return hl.mux(plane_y, _multiply(rows.inputs, [hl.cast(lifted_type, value) for value in patch]))
 
         if width == 1:
             lifted[c, tile_x, tile_y, plane_y, n] = column_at(tile_x)
@@ -70,16 +75,41 @@ class WinogradConv(Layer):
             lifted[place] = hl.mux(plane_x, _multiply(columns.inputs, patch))
             term, steps = lifted[i, tile_x, tile_y, term_x, term_y, n], [along_rows, lifted]
 
-        sums[place] = hl.f32(0)
-        sums[place] += term * weights[c, i, term_y, term_x]
-        products[place] = sums[place]
+        sums[place] = hl.cast(sum_type, 0)
+        sums[place] += hl.cast(sum_type, term) * hl.cast(sum_type, weights[c, i, term_y, term_x])
+        products[place] = hl.cast(lowered_type, sums[place])
         planes = [products[c, tile_x, tile_y, plane_x, k, n] for k in range(rows.planes)]
         lowered[place] = hl.mux(plane_y, _multiply(rows.outputs, planes))
 
         batch, o, y, x = at
         planes = [lowered[o, x // width, y // height, k, y % height, batch] for k in range(columns.planes)]
         value = hl.mux(x % width, _multiply(columns.outputs, planes)) if width > 1 else planes[0]
-        return Definition(value + bias[o], (*steps, sums, products, lowered))
+        return Definition(self.unscaled(value) + bias[o], (*steps, sums, products, lowered))
+
+    def unscaled(self, value: hl.Expr) -> hl.Expr:
+        return value
+
+
+@dataclass(frozen=True)
+class IntegerWinogradConv(WinogradConv):
+    """For a 3x3 `Conv` with small sums, and exact.
+
+    The filters hold only integers, so they give a multiple of the result. Transformed bytes fit in 16 bits. What comes
+    after them wraps round in 32, which does no harm: it is all linear, and the multiple itself is found modulo 2 ** 32.
+    """
+
+    types = hl.Int(16), hl.Int(32), hl.UInt(32)
+
+    @property
+    def filters(self) -> tuple[FastFilter, FastFilter]:
+        return INTEGER_FILTERS[self.tile[0]], INTEGER_FILTERS[self.tile[1]]
+
+    def unscaled(self, value: hl.Expr) -> hl.Expr:
+        """Divides by the multiple's odd part through its inverse, and by the rest with a shift."""
+        multiple = self.filters[0].gain * self.filters[1].gain
+        shift = (multiple & -multiple).bit_length() - 1
+        inverse = literal(pow(multiple >> shift, -1, 2**32), np.dtype("uint32"))
+        return hl.reinterpret(hl.Int(32), value * inverse) >> shift
 
 
 def _padded(image: Source, channel: hl.Expr, y: hl.Expr, x: hl.Expr) -> hl.Expr:
@@ -94,7 +124,7 @@ def _multiply(matrix: Array, values: Sequence[hl.Expr]) -> list[hl.Expr]:
     def mirrored(a: Array, b: Array) -> bool:
         return bool(np.allclose(abs(a), abs(b)) and np.count_nonzero(a) > 1)
 
-    matrix, values = matrix.copy(), list(values)
+    matrix, values = matrix.astype(np.float64), list(values)
     for k in range(len(values) - 1):
         a, b = matrix[:, k].copy(), matrix[:, k + 1].copy()
         if len(matrix) < len(values) and mirrored(a, b):
@@ -113,4 +143,7 @@ def _multiply(matrix: Array, values: Sequence[hl.Expr]) -> list[hl.Expr]:
 def _dot(factors: Array, values: Sequence[hl.Expr]) -> hl.Expr:
     # A term with factor 1 goes first, so that every other term is one multiply-add.
     terms = sorted(zip(factors.round(12).tolist(), values, strict=True), key=lambda term: term[0] != 1)
+    if not (dtype := (values[0] + 0).type()).is_float():  # a call of a Func has no type until it is used
+        signed = (value * int(factor) if factor > 0 else 0 - value * int(-factor) for factor, value in terms if factor)
+        return sum(signed, hl.cast(dtype, 0))
     return sum((value * hl.f32(factor) for factor, value in terms if factor), hl.f32(0))

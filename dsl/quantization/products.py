@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netkiln.dsl.layers.conv import Conv
+from netkiln.dsl.layers.conv import SMALL_SUM, Conv
 from netkiln.dsl.layers.dense import Dense
 from netkiln.dsl.layers.matmul import Matmul
 from netkiln.dsl.layers.pad import pad
@@ -95,7 +95,14 @@ def _convolved(layer: Conv, x: Scaled, found: _Parameters, arithmetic: Arithmeti
     if x.levels.zero or missing:  # taps on the padding can be skipped only where it is stored as 0
         widths[1:] = [(span.before, span.after) for span in layer.window]
         layer = replace(layer, window=tuple(replace(span, before=0, after=0) for span in layer.window))
-    return _summed(layer, x, widths, found)
+    return _summed(replace(layer, has_small_sums=_has_small_sums(x.levels, found.weights)), x, widths, found)
+
+
+def _has_small_sums(levels: Levels, weights: Array) -> bool:
+    rows, below, above = weights.reshape(len(weights), -1), max(-levels.low, 0), max(levels.high, 0)
+    positive, negative = rows.clip(min=0).sum(axis=1), -rows.clip(max=0).sum(axis=1)
+    largest = np.maximum(positive * above + negative * below, positive * below + negative * above).max()
+    return max(below, above) <= 255 and _fits_int8(weights) and bool(largest < SMALL_SUM)
 
 
 def _connected(x: Scaled, axis: int, found: _Parameters, arithmetic: Arithmetic) -> Tensor:

@@ -15,6 +15,7 @@ from netkiln.schedules.cpu.folds import SHORT_FOLD
 from netkiln.schedules.cpu.loops import ceil_div
 from netkiln.schedules.families import WEIGHTS
 from netkiln.schedules.flattening import as_tiled
+from netkiln.schedules.integers import pads_integers
 from netkiln.schedules.layout import vector_width
 from netkiln.schedules.legality import (
     allows_prefetch,
@@ -58,7 +59,8 @@ def _sizes(extent: int, most: int) -> list[int]:
 def _register_tiles(block: Product, axis: int, lanes: int, cpu: Cpu, spare: int = 1) -> Iterator[Tiling]:
     """Tiles whose sums fit the registers, beside a row of weights and `spare` more."""
     for vectors in _sizes(ceil_div(block.channels, lanes), _MOST_VECTORS):
-        pixels = (cpu.registers - spare) // vectors - 1
+        temporary = block.terms == 2 and vectors > 1  # pmaddwd does not accumulate
+        pixels = (cpu.registers - spare - temporary) // vectors - 1
         for rows in _sizes(block.rows, min(pixels, _MOST_ROWS)):
             for columns in _sizes(block.columns, pixels // rows)[-4:]:
                 yield Tiling(axis, lanes, vectors, columns, rows)
@@ -116,7 +118,8 @@ def generic_tiling(spec: StageSpec, cpu: Cpu) -> Tiling:
     if not order:
         return Tiling()
     axis = order[0]
-    if len(order) > 1 and shape[axis] < min(native // 2, SHORT_FOLD, shape[order[1]]):
+    filled = cpu.lanes(walked.type.dtype.itemsize) if pads_integers(spec) else native
+    if len(order) > 1 and shape[axis] < min(filled // 2, SHORT_FOLD, shape[order[1]]):
         axis = order[1]
     phases = _interleaved_sources(spec, axis)
     lanes = min(native, 1 << ((shape[axis] // phases).bit_length() - 1))

@@ -8,6 +8,7 @@ from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.quantize import Quantize
 from netkiln.schedules.cpu.loops import ceil_div
 from netkiln.schedules.cpu.tiled import pixel_axes
+from netkiln.schedules.integers import winograd_terms
 from netkiln.schedules.records import Tiling
 from netkiln.schedules.spec import StageSpec
 from netkiln.targets.arena import round_up
@@ -62,6 +63,8 @@ class Product:
     run: int
     #: Operations on each result after its sum.
     finish: float = 1
+    #: Products that one instruction adds into each sum. `depth` and `run` count such instructions.
+    terms: int = 1
 
     def passes(self, tiling: Tiling) -> int:
         return ceil_div(self.columns, tiling.columns) * ceil_div(self.rows, tiling.rows)
@@ -94,7 +97,7 @@ def product_of(spec: StageSpec) -> Product:
     depth = max(spec.anchor.operations(spec.output.type, *spec.anchor_inputs) // 2 // spec.output.type.size, 1)
     run = spec.anchor_inputs[1].shape[1] if isinstance(spec.anchor, Conv) and not spec.is_channelwise else depth
     finish = 1 + sum(_ROUNDING if isinstance(node.layer, Quantize) else 0.5 for node in spec.nodes[1:])
-    return Product(spec.shape[axis], extents[0], extents[1], depth // spec.terms, run // spec.terms, finish)
+    return Product(spec.shape[axis], extents[0], extents[1], depth // spec.terms, run // spec.terms, finish, spec.terms)
 
 
 @dataclass(frozen=True)
@@ -193,8 +196,8 @@ def winograd_product(spec: StageSpec, height: int, width: int, down: int, across
     rows, columns = (
         fast_filter(m, span.taps, span.stride) for m, span in zip((height, width), spec.window, strict=True)
     )
-    depth = spec.anchor_inputs[0].shape[1]
-    return Product(spec.shape[1], across, down, depth * rows.depth * columns.depth, depth)
+    depth = spec.anchor_inputs[0].shape[1] // winograd_terms(spec)
+    return Product(spec.shape[1], across, down, depth * rows.depth * columns.depth, depth, terms=winograd_terms(spec))
 
 
 def _winograd_cycles(spec: StageSpec, tiling: Tiling, machine: Machine) -> float:
@@ -205,6 +208,9 @@ def _winograd_cycles(spec: StageSpec, tiling: Tiling, machine: Machine) -> float
         fast_filter(m, s.taps, s.stride) for m, s in zip((tiles.height, tiles.width), spec.window, strict=True)
     )
     product = winograd_product(spec, tiles.height, tiles.width, tiles.down, tiles.across)
+    if spec.nodes[0].type.dtype.kind != "f":
+        # Two transformed integers fill a word. The weights grow eightfold, and push the network's out of the cache.
+        depth, machine = ceil_div(depth, 2), Machine(cpu, cpu.memory_bytes_per_cycle / 2)
     planes, panels, count = rows.planes * columns.planes, product.panels(tiling), tiles.down * tiles.across
     bands = images * ceil_div(height, tiles.height * tiles.down)
     blocks = bands * ceil_div(width, tiles.width * tiles.across)

@@ -16,7 +16,7 @@ from netkiln.schedules.pipeline import StageFuncs
 
 #: The least distance, in bytes, that covers the latency of memory.
 _LEAST_DISTANCE = 8192
-_LINE_FLOATS = 16
+_LINE_BYTES = 64
 
 
 def prefetch_weights(sums: hl.Func, stage: StageFuncs, width: int, consumer: hl.Func, passes: Sequence[Loop]) -> None:
@@ -24,18 +24,20 @@ def prefetch_weights(sums: hl.Func, stage: StageFuncs, width: int, consumer: hl.
     weights, anchor = stage.weights, stage.spec.anchor
     assert weights is not None
     _, run, *taps = stage.spec.operands[WEIGHTS].type.shape
-    depth = run * (anchor.terms if isinstance(anchor, WinogradConv) else math.prod(taps))
+    terms, itemsize = stage.spec.terms, stage.spec.operands[WEIGHTS].type.dtype.itemsize
+    width *= terms  # a row is what one turn of the innermost loop reads
+    depth = run // terms * (anchor.terms if isinstance(anchor, WinogradConv) else math.prod(taps))
     term, image = sums.rvars(0)[-1], stage.spec.operands[0].type
-    run = run if stage.spec.window else image.shape[-1]
+    run = (run if stage.spec.window else image.shape[-1]) // terms
     step = _loop_variable(sums, sums.update(), 1, term)
     number = hl.i32(0)
     for variable, trips in reversed(passes):
         if trips > 1:
             number = number * trips + _loop_variable(consumer, hl.Stage(consumer), 0, variable) % trips
     count = math.prod(loop.trips for loop in passes)
-    ahead = max(depth if count > 1 else 0, _LEAST_DISTANCE // (4 * width))
+    ahead = max(depth if count > 1 else 0, _LEAST_DISTANCE // (itemsize * width))
     # The prefetches go with a copy of the row into registers, a line at a time: Halide 21 skips parts of longer ones.
-    row, size, line = weights.in_(sums), math.gcd(width, _LINE_FLOATS), hl.Var("line")
+    row, size, line = weights.in_(sums), math.gcd(width, _LINE_BYTES // itemsize), hl.Var("line")
     row.compute_at(sums, term).split(row.args()[0], line, lane, size, ROUND_UP).vectorize(lane)
     if width > size:
         row.unroll(line)

@@ -12,6 +12,7 @@ from itertools import product
 import halide as hl
 
 from netkiln.schedules.cpu.loops import GUARD, SHIFT, Loop, ceil_div, in_registers, in_vectors, lane, unrolled
+from netkiln.schedules.integers import pads_integers
 from netkiln.schedules.layout import row_major
 from netkiln.schedules.pipeline import StageFuncs
 from netkiln.schedules.records import Tiling
@@ -58,6 +59,9 @@ def schedule_tiles(
 
     if spec.channel_axis is not None:  # the tests that would be peeled off are few and well predicted
         func.never_partition_all()
+    elif pads_integers(spec):
+        # Only the ends of a row need gathering. Left to choose, Halide peels rows instead, and gathers every vector.
+        func.never_partition_all().partition(at[tiling.axis], hl.Partition.Always)
 
     accumulates = stage.accumulates
     for step in stage.steps:

@@ -80,7 +80,7 @@ def schedule_winograd(stage: StageFuncs, tiling: Tiling, threads: hl.Expr | None
         prefetch_weights(sums, stage, tiling.width, products, passes)
 
     lifted.compute_at(func, team).bound_extent(tile_y, tiles.down).never_partition_all()
-    _transform_input(stage, tiling, lanes)
+    _transform_input(stage, tiling, lanes * 32 // lifted.type().bits())
 
 
 def _transform_input(stage: StageFuncs, tiling: Tiling, lanes: int) -> None:

@@ -1,5 +1,6 @@
 """Quantised layers are right to the rounding, and the same to the bit wherever and however they run."""
 
+import json
 import re
 from ctypes.util import find_library
 from functools import cache
@@ -7,10 +8,12 @@ from functools import cache
 import halide as hl
 import numpy as np
 import pytest
+import reference
 from integer_layers import Cases, blocks, layers
 from support import missing, network, run, thorough
 
 import netkiln as nk
+from netkiln.schedules.legality import allows_winograd
 from netkiln.schedules.plan import plan_network
 from netkiln.targets.catalog import find_target
 from netkiln.targets.platforms import this_machine
@@ -85,6 +88,37 @@ def test_products_use_the_dot_product_instruction(target, instruction, tmp_path)
     assert assembly.count(instruction) >= 4
     assert not re.search("pmaddubsw|vpdpbusds", assembly)  # these saturate
     assert "shuffle(ramp" not in statement  # this would gather the weights one by one
+
+
+@pytest.mark.parametrize(
+    "target", ["host", *(pytest.param(name, marks=thorough) for name in [*QUICK, "arm64-linux", "wasm"])]
+)
+def test_winograd_is_exact_though_its_sums_wrap_round(target, tmp_path):
+    """Stripes of 0 and 255 under equal weights give transformed values large enough for that."""
+    cases, sizes = Cases(), [(4, 4), (2, 2), (4, 2)]
+    x, _ = cases.input((1, 96, 11, 12), 0, "uint8", scale=1)
+    cases.inputs["x0"][:, :, :5] = 255 * (np.indices((5, 12)).sum(0) // 2 % 2)
+    weights = cases.integers((16, 96, 3, 3))
+    weights[:2] = np.int8([127, -128]).reshape(2, 1, 1, 1)
+    patterns = []
+    for number, (height, width) in enumerate(sizes):
+        real = nk.dequantize_linear(cases.net.constant(weights.copy()), 1)
+        cases.net.output(f"y{number}", nk.conv(x, real, padding=1 + number % 2, name=f"conv{number}"))
+        changes = {"chain": False, "winograd": {"height": height, "width": width}}
+        patterns.append({"match": {"name": f"conv{number}"}, "set": changes})
+    (schedule := tmp_path / "schedule.json").write_text(json.dumps({"format_version": 1, "patterns": patterns}))
+    for number, actual in enumerate(run(cases.net, cases.inputs, target=target, schedule=schedule).values()):
+        exact = reference.conv(cases.inputs["x0"].astype(float), weights.astype(float), pads=1 + number % 2)
+        np.testing.assert_array_equal(actual, exact.astype("float32"))
+
+
+def test_winograd_is_not_offered_where_it_would_overflow():
+    cases = Cases()
+    x, _ = cases.input((1, 128, 28, 28), 0, "uint8")
+    weights = nk.dequantize_linear(cases.net.constant(np.full((128, 128, 3, 3), 127, "int8")), 1)
+    cases.net.output("y", nk.conv(x, weights, padding=1))
+    plan = plan_network(cases.net, find_target("x86-64-avx2"))
+    assert not any(allows_winograd(stage.spec) for group in plan.groups for stage in group.stages)
 
 
 def test_conversions_fuse_and_only_bytes_are_stored():
