@@ -42,7 +42,11 @@ def ranked_tilings(spec: StageSpec, machine: Machine) -> list[tuple[float, Tilin
         tilings = [_transposing_tiling(spec, machine.cpu) or generic_tiling(spec, machine.cpu)]
     else:
         tilings = [*direct_tilings(spec, machine.cpu), *_winograd_tilings(spec, machine)]
-        if allows_prefetch(spec) and spec.operands[WEIGHTS].type.nbytes > machine.cpu.l1_bytes:
+        if (
+            machine.cpu.prefetches
+            and allows_prefetch(spec)
+            and spec.operands[WEIGHTS].type.nbytes > machine.cpu.l1_bytes
+        ):
             tilings += [replace(tiling, prefetch=True) for tiling in tilings if tiling.depth_lanes == 1]
     return sorted(((stage_cycles(spec, tiling, machine), tiling) for tiling in tilings), key=lambda pair: pair[0])
 
