@@ -1,6 +1,7 @@
 """Photos as network inputs."""
 
 import os
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -52,15 +53,24 @@ def _channel_axis(shape: Sequence[int]) -> int:
 
 def _planes(path: str | os.PathLike[str], channels: int) -> list[Image.Image]:
     """One float image per channel."""
+    Image.init()
+    formats = [name for name in Image.ID if name != "EPS"]  # which is a program, for Ghostscript to run
     try:
-        with Image.open(path) as stored:
+        # Pillow warns from 89 megapixels, which phones exceed, and refuses twice that.
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            Image.open(path, formats=formats) as stored,
+        ):
             photo = ImageOps.exif_transpose(stored)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise RunError(f"cannot read the image {path}: {error}") from error
     if photo.mode == "F":
         raise RunError(f"{path} holds floating-point pixels, whose range is unknown; give a .npy file")
     if photo.mode.startswith("I"):  # 16-bit grey, which Pillow's own conversions would clip at 255
-        grey = Image.fromarray(np.asarray(photo, np.float32) / 257)
+        levels = np.asarray(photo, np.float32)
+        if levels.min() < 0 or levels.max() >= 2**16:
+            raise RunError(f"{path} holds signed or 32-bit pixels, whose range is unknown; give a .npy file")
+        grey = Image.fromarray(levels / 257)
         return [grey, grey, grey, Image.new("F", grey.size, 255)][:channels]
     if photo.has_transparency_data and channels < 4:
         photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))

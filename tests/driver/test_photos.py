@@ -63,3 +63,11 @@ def test_refusals_name_the_cause(tmp_path):
     ]:
         with pytest.raises(nk.RunError, match=message):
             nk.read_photo(*arguments, **options)
+
+
+def test_what_is_no_photo_is_refused(tmp_path):
+    Image.new("I", (4, 4), 2**20).save(tmp_path / "wide.tiff")
+    Image.new("RGB", (4, 4)).save(tmp_path / "program.png", "EPS")
+    for name, cause in (("wide.tiff", "32-bit"), ("program.png", "cannot identify")):
+        with pytest.raises(nk.RunError, match=cause):
+            nk.read_photo(tmp_path / name, (3, 4, 4))
