@@ -61,7 +61,7 @@ def schedule_tiles(
         func.never_partition_all()
     elif pads_integers(spec):
         # Only the ends of a row need gathering. Left to choose, Halide peels rows instead, and gathers every vector.
-        func.never_partition_all().partition(at[tiling.axis], hl.Partition.Always)
+        func.never_partition_all().partition(at[tiling.axis], hl.Partition.Auto)
 
     accumulates = stage.accumulates
     for step in stage.steps:
