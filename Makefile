@@ -3,13 +3,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint package clean
+.PHONY: demo test thorough lint package clean
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/classify.py
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(TESTS)
+
+# What is too slow for every change. docs/targets.md lists the tools that it needs.
+PLACES ?= arm64-linux@ armv7-linux@ wasm@ x86-64@ x86-64-avx2@qemu:Haswell x86-64-sse41@qemu:Nehalem
+thorough: $(VENV)/.dev
+	NETKILN_TEST_THOROUGH=1 $(MAKE) test TESTS=tests/targets
+	for place in $(PLACES); do \
+	    NETKILN_TEST_TARGET=$${place%@*} NETKILN_TEST_ON=$${place#*@} $(MAKE) test TESTS=tests/dsl/layers || exit; \
+	done
 
 # The four source folders form one package only once installed, and mypy and import-linter need a real tree.
 lint: build/tree

@@ -19,9 +19,6 @@ MCA = "llvm-mca-19"
 PEAK = 2
 _ITERATIONS = 200
 _MULTIPLY_ADD = re.compile(r"\s(fmla|fmls)\s")
-_LOOP = re.compile(
-    r"^(\.LBB\w+):.*for_sums.*\n(?:\s+//.*\n)*?.*Inner Loop Header.*\n((?:.*\n)*?\t(?:b\.\w+|cbn?z)\s.*\1)$", re.M
-)
 _SPILL = re.compile(r"16-byte (Folded )?(Spill|Reload)|32-byte Folded")
 
 
@@ -44,10 +41,13 @@ class InnerLoop(NamedTuple):
 
 
 def inner_loops(assembly: str) -> Iterator[InnerLoop]:
-    """The innermost loops of sums. Winograd's transforms, which pass their tiles through the stack, are not such."""
-    for _, body in _LOOP.findall(assembly):
-        if (loop := InnerLoop(body.splitlines())).multiply_adds:
-            yield loop
+    """The innermost loops that sum. Winograd's transforms, which pass their tiles through the stack, are not such."""
+    blocks = re.split(r"^(?=\.LBB|// %bb)", assembly, flags=re.M)
+    for header in blocks:
+        if "Inner Loop Header" in header and (label := re.match(r"\.L(\w+):.*for_sums", header)):
+            body = [block for block in blocks if block is header or f"Header={label[1]} " in block]
+            if (loop := InnerLoop(re.findall(r"^\t[a-z].*", "".join(body), re.M))).multiply_adds:
+                yield loop
 
 
 def kind(group: Group) -> str:
