@@ -46,7 +46,7 @@ def _compile_all(jobs: Mapping[Kernel, tuple[str, str]]) -> Iterator[tuple[Kerne
     is_worth_it = len(jobs) > _FEW and loky.cpu_count() > 1
     # A user's layer may hold anything, so it stays in this process. An autoscheduler may crash or hang, so it leaves.
     futures = {
-        loky.get_reusable_executor().submit(_compile, kernel, *job): kernel
+        _workers().submit(_compile, kernel, *job): kernel
         for kernel, job in jobs.items()
         if (is_worth_it and kernel.is_builtin) or kernel.schedule.method in AUTOSCHEDULERS
     }
@@ -66,7 +66,12 @@ def _compile_all(jobs: Mapping[Kernel, tuple[str, str]]) -> Iterator[tuple[Kerne
         raise BuildError("Halide crashed, or ran out of memory, while compiling kernels") from error
     finally:
         if pending:
-            loky.get_reusable_executor().shutdown(kill_workers=True)
+            _workers().shutdown(kill_workers=True)
+
+
+def _workers() -> loky.ProcessPoolExecutor:
+    # With loky's short default, an idle worker leaves just as the next build's jobs come, and loky prints a warning.
+    return loky.get_reusable_executor(timeout=300)
 
 
 def _compile(kernel: Kernel, symbol: str, name: str) -> ObjectCode:

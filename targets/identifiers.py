@@ -4,8 +4,16 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-#: With `_t` after them, these are types of C's own headers.
-_C_TYPES = re.compile(r"u?int(_least|_fast)?(\d+|ptr|max)|s?size|ptrdiff|wchar|wint|float|double|time|clock|off|pid")
+#: For these, NAME.h, NAME_t or -lNAME would hide or clash with something of the C library's.
+_TAKEN = re.compile(
+    r"(halide|nk|pthread)(_.*)?"  # `halide_` is renamed in every object, and `nk_` belongs to the glue
+    r"|u?int(_(fast|least))?(\d+|max|ptr)|b?float\d*|double|s?size|ptrdiff|max_align|w(char|int|ctype)|char\d+|l*div"
+    r"|clock|dev|error|fpos|[gpu]?id|ino|key|mode|off|register|sem|speed|stack|thrd|timer?"
+    r"|std(arg|atomic|bool|def|int|io|lib)|alloca|assert|complex|ctype|dirent|dlfcn|endian|errno|fcntl|features|fenv"
+    r"|inttypes|io|limits|locale|malloc|math|memory|poll|process|sched|semaphore|setjmp|signal|strings?|threads"
+    r"|unistd|windows|c|m|dl|rt|gcc",
+    re.IGNORECASE,
+)
 
 
 def identifier(name: str) -> str:
@@ -17,8 +25,7 @@ def identifier(name: str) -> str:
 def library_prefix(name: str) -> str:
     """The start of a network's C names and file names."""
     prefix = identifier(name)
-    # `halide_` is renamed in every object, and `nk_` belongs to the glue.
-    usable = prefix[:1].isalpha() and not re.match("(halide|nk)(_|$)", prefix) and not _C_TYPES.fullmatch(prefix)
+    usable = prefix[:1].isalpha() and not _TAKEN.fullmatch(prefix)
     return prefix if usable else f"net_{prefix}".rstrip("_")
 
 

@@ -89,10 +89,16 @@ def _install(files: Sequence[str], prefix: str, folder: Path, out: Path) -> None
     """Moves `files` into `out`, where the last build's library must not stay if it was for another platform."""
     try:
         last = manifest.read_manifest(out)
-        stale = PLATFORMS[last.machine].library.format(prefix) if last.prefix == prefix else ""
     except BuildError:
-        stale = ""
-    for file in files:
+        last = None
+    stale = PLATFORMS[last.machine].library.format(prefix) if last and last.prefix == prefix else ""
+    # The header vouches for all of a network's files, and another network's manifest for those that they share.
+    header = out / f"{prefix}.h"
+    if not (b"_NETKILN_H" in header.read_bytes() if header.exists() else last and last.prefix == prefix):
+        for file in files:
+            if (out / file).exists() and not (last and file.endswith(".json")):
+                raise BuildError(f"{out / file} is not from a netkiln build; move it, or build into another folder")
+    for file in sorted(files, key=lambda file: file != header.name):
         (folder / file).replace(out / file)
     if stale and stale not in files:
         (out / stale).unlink(missing_ok=True)

@@ -40,6 +40,7 @@ def bench(
     bgr: options.Bgr = False,
 ) -> None:
     """Times schedules and other engines, after checking their outputs."""
+    from netkiln.files import replacing
     from netkiln.timing import contest
     from netkiln.timing.report import html_report
 
@@ -65,7 +66,8 @@ def bench(
                 _print_kernels(entrant)
         _print_entrants(result)
     if report:
-        report.write_text(html_report(result), encoding="utf-8")
+        with replacing(report) as file:
+            file.write(html_report(result).encode(errors="replace"))
     if any(entrant.status != "ok" and not entrant.is_peer for entrant in result.entrants):
         raise Exit(1)
 

@@ -37,7 +37,7 @@ def run(
     from netkiln.targets.manifest import read_manifest
     from netkiln.targets.model import load
 
-    names = labels.read_text("utf-8-sig", "replace").splitlines() if labels else []
+    names = labels.read_text("utf-8-sig", "replace").rstrip().splitlines() if labels else []
     sizes = options.parse_shapes(shapes)
     with tempfile.TemporaryDirectory() as scratch:
         if folder := build_folder(model, sizes, outputs, target, schedule):

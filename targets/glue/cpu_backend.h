@@ -1,4 +1,4 @@
-/* Runs a program on the CPU. Kernels know every shape, so they read nothing of a buffer but its address. */
+/* Runs a program on the CPU. Kernels know every shape, so they read only a buffer's address and its origin, 0. */
 #include "workers.h"
 
 enum { NK_HUGE_PAGE = 2 << 20 };
@@ -58,7 +58,7 @@ static void nk_close(nk_instance *self, const nk_program *program) {
 }
 
 static int nk_launch(nk_instance *self, const nk_program *program, const nk_step *step, void *const *ports) {
-    static const nk_dimension unread[NK_MAX_RANK];
+    static const nk_dimension origin[NK_MAX_RANK];
     nk_buffer buffers[step->argument_count];
     void *context = self->pool.workers, *values[2 + step->argument_count];
     values[0] = &context;
@@ -67,7 +67,7 @@ static int nk_launch(nk_instance *self, const nk_program *program, const nk_step
         const nk_argument *argument = &program->arguments[step->first_argument + i];
         void *base = argument->space < NK_FIRST_PORT ? self->spaces[argument->space]
                                                      : ports[argument->space - NK_FIRST_PORT];
-        buffers[i] = (nk_buffer){.host = (uint8_t *)base + argument->offset, .dim = unread};
+        buffers[i] = (nk_buffer){.host = (uint8_t *)base + argument->offset, .dim = origin};
         values[2 + i] = &buffers[i];
     }
     int status = step->kernel(values); /* Halide's errors are negative */
