@@ -13,13 +13,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
 from networks import NETWORKS, batches
 
-TIMED = ("mnist", "resnet8")
-STEPS, ROUNDS, ROUND_SECONDS = 10, 8, 0.2
+TIMED, LAYOUTS = ("mnist", "resnet8"), ("contiguous", "channels_last")
+STEPS, ROUNDS, ROUND_SECONDS = 10, 5, 0.15
 TOLERANCE = 1e-4
 
 
@@ -59,13 +60,19 @@ def work(engine, variant, network, threads, out=None):
     record(learner, network, out) if out else serve_times(learner, network)
 
 
-def agreement(network, workers, folder):
+def distances(network, workers, folder):
+    """For gradients and weights: the worst tensor's difference over its largest magnitude, for each pair of workers."""
     for number, worker in enumerate(workers):
         subprocess.run([*worker, network, "1", folder / f"{number}.npz"], check=True)
-    ours, theirs = (np.load(folder / f"{number}.npz") for number in range(2))
-    assert sorted(ours) == sorted(theirs), "the engines train different weights"
-    errors = {name: abs(ours[name] - theirs[name]).max() / abs(theirs[name]).max() for name in theirs}
-    return [max(error for name, error in errors.items() if name.startswith(kind)) for kind in ("gradients", "weights")]
+    results = [np.load(folder / f"{number}.npz") for number in range(len(workers))]
+    assert len({frozenset(result) for result in results}) == 1, "the engines train different weights"
+    return {
+        kind: [
+            max(abs(a[name] - b[name]).max() / abs(b[name]).max() for name in b if name.startswith(kind))
+            for a, b in combinations(results, 2)
+        ]
+        for kind in ("gradients", "weights")
+    }
 
 
 def race(network, workers, threads):
@@ -84,38 +91,37 @@ def race(network, workers, threads):
         yield np.median(times), times.min(), answers[-1]["added"], answers[-1]["peak"]
 
 
+def table(*columns):
+    print("", f"| {' | '.join(columns)} |", "|---" * len(columns) + "|", sep="\n")
+
+
 def main():
     import with_netkiln
 
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--torch", default=sys.executable, help="a Python that has PyTorch")
     parser.add_argument("--threads", type=int, nargs="*", default=[1, 2], help="none skips the timing")
-    options = parser.parse_args()
+    options, worst = parser.parse_args(), 0
     with tempfile.TemporaryDirectory() as name:
         folder, torch = Path(name), [options.torch, __file__, "work", "torch"]
         ours = {n: [sys.executable, __file__, "work", "netkiln", with_netkiln.build(n, folder / n)] for n in NETWORKS}
 
-        print(f"| network | gradients | weights after {STEPS} steps |\n|---|---|---|")
-        errors = {network: agreement(network, [ours[network], [*torch, "contiguous"]], folder) for network in NETWORKS}
-        for network, (gradients, weights) in errors.items():
-            print(f"| {network} | {gradients:.1e} | {weights:.1e} |")
+        table("network", "of", "netkiln, PyTorch", "netkiln, PyTorch float64", "PyTorch, PyTorch float64")
+        for network in NETWORKS:
+            workers = [ours[network], [*torch, "contiguous"], [*torch, "float64"]]
+            for kind, errors in distances(network, workers, folder).items():
+                print(f"| {network} | {kind} | {' | '.join(f'{error:.1e}' for error in errors)} |", flush=True)
+                worst = max(worst, errors[1])
 
-        print(
-            "\n| network | threads | engine | median ms | least ms | x netkiln | MB added | peak MB |\n"
-            + "|---" * 8
-            + "|"
-        )
-        for network in TIMED:
-            workers = {"netkiln": ours[network]} | {
-                f"PyTorch, {v}": [*torch, v] for v in ("contiguous", "channels_last")
-            }
-            for threads in options.threads:
-                results = list(race(network, list(workers.values()), threads))
-                for engine, (median, least, added, peak) in zip(workers, results, strict=True):
-                    figures = f"{median:.2f} | {least:.2f} | {median / results[0][0]:.2f} | {added:.0f} | {peak:.0f}"
-                    print(f"| {network} | {threads} | {engine} | {figures} |", flush=True)
-    if np.max(list(errors.values())) > TOLERANCE:
-        sys.exit(f"the engines differ by more than {TOLERANCE}")
+        table("network", "threads", "engine", "median ms", "least ms", "x netkiln", "MB added", "peak MB")
+        for network, threads in product(TIMED, options.threads):
+            workers = {"netkiln": ours[network]} | {f"PyTorch, {layout}": [*torch, layout] for layout in LAYOUTS}
+            results = list(race(network, list(workers.values()), threads))
+            for engine, (median, least, added, peak) in zip(workers, results, strict=True):
+                figures = f"{median:.2f} | {least:.2f} | {median / results[0][0]:.2f} | {added:.0f} | {peak:.0f}"
+                print(f"| {network} | {threads} | {engine} | {figures} |", flush=True)
+    if not worst <= TOLERANCE:
+        sys.exit(f"netkiln is further than {TOLERANCE} from PyTorch in float64")
 
 
 if __name__ == "__main__":

@@ -49,6 +49,16 @@ class Layers:
         return tensor.contiguous(memory_format=self.layout) if tensor.ndim == 4 else tensor
 
 
+def warm_up():
+    """PyTorch loads much of itself on first use. That is not memory that a step needs."""
+    weights = torch.ones(1, 1, 3, 3, requires_grad=True)
+    functional.conv2d(torch.ones(2, 1, 4, 4), weights).sum().backward()
+    torch.optim.SGD([weights], momentum=0.9).step()
+
+
+warm_up()
+
+
 class Learner:
     """`variant` is "contiguous", "channels_last" or "float64"."""
 

@@ -12,35 +12,41 @@ from netkiln.dsl.layers.dense import Dense
 from netkiln.dsl.layers.matmul import Matmul
 from netkiln.dsl.layers.pad import pad
 from netkiln.dsl.layers.reduce import reduce_sum
-from netkiln.dsl.layers.views import reshape, transpose
+from netkiln.dsl.layers.views import reshape, transpose, unravel
 from netkiln.dsl.layers.window import Span, Window, taps_inside
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.training.rules import gradient_of, summed_to
 from netkiln.dsl.training.structure import Spread
 from netkiln.dsl.types import Shape, TensorType
 
-#: Every tap reads all the images that one sum runs over, so those are kept to about this many bytes.
-_BLOCK_BYTES = 256 * 1024
+#: Every tap reads all the pixels that one sum runs over, so those are kept to about this many bytes. A depthwise
+#: filter does so little with each that they must come from the nearest cache.
+_BLOCK_BYTES, _DEPTHWISE_BLOCK_BYTES = 256 * 1024, 32 * 1024
 #: So few input channels, as a first layer has, would leave most of a register tile empty.
 _FEW_CHANNELS = 7
 
 
 @dataclass(frozen=True)
 class _SumOverPixels(Layer):
-    """The gradient of a convolution's weights, as one partial sum for each block of `images` images."""
+    """The gradient of a convolution's weights, as one partial sum for each block of its output."""
 
     spans: Window
-    images: int
+    #: The images and pixels of the output, and of one block.
+    whole: Shape
+    block: Shape
 
-    def terms(self, block: hl.Expr, taps: Index, image: Source, extents: Shape) -> tuple[hl.Expr, Index, Index]:
+    @property
+    def blocks(self) -> Shape:
+        return tuple(extent // size for extent, size in zip(self.whole, self.block, strict=True))
+
+    def terms(self, block: hl.Expr, taps: Index, image: Source) -> tuple[hl.Expr, Index, Index]:
         """A reduction over a block: the image, the output's pixel, and the input's pixel under `taps`."""
-        domain = hl.RDom([(0, extent) for extent in (self.images, *extents)])
-        n, *pixel = (domain[axis] for axis in range(1 + len(extents)))
-        return block * self.images + n, pixel, taps_inside(self.spans, image.shape, pixel, taps, domain)
+        domain, corner = hl.RDom([(0, size) for size in self.block]), unravel(block, self.blocks)
+        n, *pixel = (corner[axis] * size + domain[axis] for axis, size in enumerate(self.block))
+        return n, pixel, taps_inside(self.spans, image.shape, pixel, taps, domain)
 
     def operations(self, output: TensorType, image: TensorType, dy: TensorType) -> int:
-        pixels = math.prod(span.outputs(extent) for span, extent in zip(self.spans, image.shape[2:], strict=True))
-        return 2 * output.size * self.images * pixels
+        return 2 * output.size * math.prod(self.block)
 
 
 @dataclass(frozen=True)
@@ -57,14 +63,14 @@ class FilterGradient(_SumOverPixels, Matmul):
         rows = [*(span.taps for span in self.spans), image.shape[1] // groups]
         if self.joins_taps:
             rows[-2:] = [rows[-2] * rows[-1]]
-        return TensorType((image.shape[0] // self.images, groups, *rows, outputs), dy.dtype)
+        return TensorType((math.prod(self.blocks), groups, *rows, outputs), dy.dtype)
 
     def define(self, at: Coordinates, image: Source, dy: Source) -> Definition:
         block, group, *taps, i, o = at
         depth = image.shape[1] // dy.shape[-2]
         if self.joins_taps:
             taps, i = [*taps, i // depth], i % depth
-        n, pixel, under = self.terms(block, taps, image, dy.shape[1:-2])
+        n, pixel, under = self.terms(block, taps, image)
         sums = hl.Func("sums")
         sums[at] = hl.f32(0)
         sums[at] += image[n, group * depth + i, *under] * dy[n, *pixel, group, o]
@@ -76,11 +82,11 @@ class DepthwiseGradient(_SumOverPixels):
     """For one filter per channel. The result is (blocks, channels, *taps)."""
 
     def infer(self, image: TensorType, dy: TensorType) -> TensorType:
-        return TensorType((dy.shape[0] // self.images, dy.shape[1], *(span.taps for span in self.spans)), dy.dtype)
+        return TensorType((math.prod(self.blocks), dy.shape[1], *(span.taps for span in self.spans)), dy.dtype)
 
     def define(self, at: Coordinates, image: Source, dy: Source) -> Definition:
         block, channel, *taps = at
-        n, pixel, under = self.terms(block, taps, image, dy.shape[2:])
+        n, pixel, under = self.terms(block, taps, image)
         sums = hl.Func("sums")
         sums[at] = hl.f32(0)
         sums[at] += image[n, channel, *under] * dy[n, channel, *pixel]
@@ -98,17 +104,27 @@ def _conv(y: Tensor, dy: Tensor, position: int) -> Tensor:
 
 def _filter_gradient(layer: Conv, x: Tensor, weights: Tensor, dy: Tensor) -> Tensor:
     (batch, channels, *pixels), (_, depth, *taps), spans = dy.shape, weights.shape, layer.window
-    room = max(_BLOCK_BYTES, 4 * weights.nbytes) * batch // (x.nbytes + dy.nbytes)
-    images = max(count for count in range(1, max(min(room, batch), 1) + 1) if batch % count == 0)
-    if layer.groups == channels and depth == 1:
-        return reshape(summed_to(DepthwiseGradient(spans, images)(x, dy), (channels, *taps)), weights.shape)
+    whole, is_depthwise = (batch, *pixels), layer.groups == channels and depth == 1
+    room = max(_DEPTHWISE_BLOCK_BYTES if is_depthwise else _BLOCK_BYTES, 4 * weights.nbytes)
+    block = _block_of(whole, (x.nbytes + dy.nbytes) / room)
+    if is_depthwise:
+        return reshape(summed_to(DepthwiseGradient(spans, whole, block)(x, dy), (channels, *taps)), weights.shape)
     joins_taps = depth <= _FEW_CHANNELS
     if joins_taps and (spans[-1].before or spans[-1].after):  # the taps of one tile cannot each skip the padding
         x, spans = pad(x, [(spans[-1].before, spans[-1].after)]), (*spans[:-1], replace(spans[-1], before=0, after=0))
     by_pixel = reshape(transpose(dy, (0, *range(2, dy.rank), 1)), (batch, *pixels, layer.groups, -1))
-    parts = FilterGradient(spans, images, joins_taps)(x, by_pixel)
+    parts = FilterGradient(spans, whole, block, joins_taps)(x, by_pixel)
     total = reshape(summed_to(parts, parts.shape[1:]), (layer.groups, *taps, depth, -1))
     return reshape(transpose(total, (0, -1, -2, *range(1, total.rank - 2))), weights.shape)
+
+
+def _block_of(whole: Shape, parts: float) -> Shape:
+    """Cuts the batch, and then each image's rows, into at least so many equal parts, as far as they go."""
+    block = list(whole)
+    for axis, extent in enumerate(whole[:2]):
+        cuts = next((count for count in range(math.ceil(parts), extent) if extent % count == 0), extent)
+        block[axis], parts = extent // cuts, parts / cuts
+    return tuple(block)
 
 
 def _image_gradient(layer: Conv, x: Tensor, weights: Tensor, dy: Tensor) -> Tensor:
@@ -142,13 +158,14 @@ def _between_zeros(x: Tensor, spans: Window, extents: Shape) -> Tensor:
 def _correlate_backwards(spans: Window, groups: int, weights: Tensor, dy: Tensor) -> Tensor:
     """For a stride of 1: the kernel is turned round, and its inputs and outputs change places."""
     outputs, depth, *taps = weights.shape
-    by_group = reshape(weights, (groups, outputs // groups, depth, *taps))
+    turned = weights[:, :, *[slice(None, None, -1 if count > 1 else 1) for count in taps]]
+    by_group = reshape(turned, (groups, outputs // groups, depth, *taps))
     swapped = reshape(transpose(by_group, (0, 2, 1, *range(3, by_group.rank))), (-1, outputs // groups, *taps))
     pads = [(span.reach - 1 - span.before, span.reach - 1 - span.after) for span in spans]
     # Outputs that saw only padding have no say.
     seen = dy[..., *(slice(max(-before, 0), min(after, 0) or None) for before, after in pads)]
     padding = [(max(before, 0), max(after, 0)) for before, after in pads]
-    return conv(seen, swapped, padding=padding, dilation=[span.dilation for span in spans], groups=groups, flip=True)
+    return conv(seen, swapped, padding=padding, dilation=[span.dilation for span in spans], groups=groups)
 
 
 @gradient_of(Dense)

@@ -8,7 +8,8 @@ from netkiln.dsl.layer import Coordinates, Layer, Source
 from netkiln.dsl.layers.cast import cast
 from netkiln.dsl.layers.concat import Concat
 from netkiln.dsl.layers.logic import equal
-from netkiln.dsl.layers.maths import exp
+from netkiln.dsl.layers.maths import exp, rsqrt, square
+from netkiln.dsl.layers.normalization import Standardize
 from netkiln.dsl.layers.pad import Pad
 from netkiln.dsl.layers.reduce import Reduce, reduce_sum
 from netkiln.dsl.layers.softmax import Softmax
@@ -87,3 +88,12 @@ def _softmax(y: Tensor, dy: Tensor, position: int) -> Tensor:
     if y.layer.logarithm:
         return dy - exp(y) * reduce_sum(dy, y.layer.axes, keepdims=True)
     return y * (dy - reduce_sum(dy * y, y.layer.axes, keepdims=True))
+
+
+@gradient_of(Standardize)
+def _standardize(y: Tensor, dy: Tensor, position: int) -> Tensor:
+    layer, (x,) = y.layer, y.inputs
+    assert isinstance(layer, Standardize)
+    mean = Reduce(layer.axes, "mean")
+    deviation, change = (x - mean(x), dy - mean(dy)) if layer.is_centred else (x, dy)
+    return (change - y * mean(dy * y)) * rsqrt(mean(square(deviation)) + layer.epsilon)

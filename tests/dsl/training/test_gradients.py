@@ -10,6 +10,7 @@ import reference
 from support import assert_matches, normal, run
 
 import netkiln as nk
+from netkiln.dsl.training import products
 from netkiln.dsl.training.backward import gradients
 
 erf = np.vectorize(math.erf)
@@ -58,6 +59,17 @@ def test_convolutions():
             "padded past the kernel": conv_case((3, 8, 6), (4, 8, 2), pads=[(3, 2)]),
         }
     )
+
+
+def test_sums_over_pixels_in_blocks_of_images_or_rows(monkeypatch):
+    monkeypatch.setattr(products, "_BLOCK_BYTES", 0)
+    monkeypatch.setattr(products, "_DEPTHWISE_BLOCK_BYTES", 0)
+    cases = {
+        "images": conv_case((6, 8, 3, 4), (2, 8, 3, 3), pads=1),
+        "rows": conv_case((2, 2, 12, 9), (2, 2, 3, 3), pads=1),
+        "depthwise": conv_case((2, 4, 12, 9), (4, 1, 3, 3), stride=2, pads=1, groups=4),
+    }
+    check_gradients(cases)
 
 
 def test_layers_that_read_the_callers_own_memory():
@@ -164,6 +176,8 @@ def test_layers_that_move_and_gather_values():
                 lambda x: (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5),
                 (3, 9),
             ),
+            "rms_norm": (nk.rms_norm, lambda x: x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5), (3, 9)),
+            "lp_normalize": (nk.lp_normalize, lambda x: x / np.linalg.norm(x, axis=1, keepdims=True), (3, 9)),
             "total": (nk.reduce_sum, np.sum, (3, 4)),
         }
     )
