@@ -17,8 +17,6 @@ from netkiln.schedules.layout import vector_width
 from netkiln.schedules.spec import StageSpec
 from netkiln.targets.gpu.description import Gpu
 
-#: A unit wants about this many warps to choose from while some wait for memory.
-_BUSY_WARPS = 8
 _POWERS = (1, 2, 4, 8, 16, 32)
 
 
@@ -76,7 +74,7 @@ def _for_fold(spec: StageSpec, gpu: Gpu) -> Iterator[GpuTiling]:
     length = spec.anchor.count(image)
     neighbours = next((image.shape[axis] for axis in fold_axes(spec)[0]), 1)
     # Threads share a row until the device is full, or until adding up their shares would be most of the work.
-    wanted = gpu.units * gpu.warp * _BUSY_WARPS * length // image.size
+    wanted = gpu.busy_threads * length // image.size
     if folds_innermost(spec):
         wanted = max(wanted, gpu.warp)
     best = 1 if gpu.is_cpu else vector_width(max(min(wanted, 2 * math.isqrt(length) - 1), 1), gpu.threads)
@@ -90,7 +88,6 @@ def _for_threads(spec: StageSpec, gpu: Gpu) -> Iterator[GpuTiling]:
     columns = [*(spec.shape[axis] for axis in thread_axes(spec)), 1, 1][1] if spec.is_channelwise else 1
     tiles: Sequence[tuple[int, int]] = [(widest, 4), (widest, 2), (widest, 1), (1, 1)]
     # The largest tile that leaves enough threads to fill the device goes first.
-    busy = gpu.units * gpu.warp * _BUSY_WARPS
-    tiles = sorted(tiles, key=lambda tile: max(math.prod(tile) * busy, size))
+    tiles = sorted(tiles, key=lambda tile: max(math.prod(tile) * gpu.busy_threads, size))
     for (lanes, pixels), threads in product(tiles, (1, 64) if gpu.is_cpu and spec.is_channelwise else (128, 64)):
         yield GpuTiling(lanes, pixels=min(pixels, columns), across=min(threads, gpu.threads))

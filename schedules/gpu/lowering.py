@@ -54,7 +54,7 @@ def lower(specs: Sequence[StageSpec], tiling: GpuTiling, target: Target, symbol:
         sources = [depthwise(each, [_in_memory(x, parameters) for x in each.operands]) for each in producers]
         sources += [_in_memory(operand, parameters) for operand in spec.operands[len(producers) :]]
         if tiling.winograd > 1:
-            result = winograd_conv(specs[0], tiling.winograd, sources, partial(tiled_product, work), target.gpu.lanes)
+            result = winograd_conv(specs[0], tiling.winograd, sources, partial(tiled_product, work), target.gpu)
         else:
             result = tiled_product(work, sources)
     else:

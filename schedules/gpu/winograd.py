@@ -18,6 +18,7 @@ from netkiln.schedules.gpu.padding import padded
 from netkiln.schedules.layout import ordered
 from netkiln.schedules.legality import allows_winograd
 from netkiln.schedules.spec import Node, Operand, StageSpec
+from netkiln.targets.gpu.description import Gpu
 
 channel, tile, plane = map(hl.Var, ("channel", "tile", "plane"))
 
@@ -63,12 +64,17 @@ def plane_products(spec: StageSpec, size: int) -> StageSpec:
 
 
 def winograd_conv(
-    spec: StageSpec, size: int, sources: Sequence[Source], multiply: Callable[[list[Source]], hl.Func], lanes: int
+    spec: StageSpec, size: int, sources: Sequence[Source], multiply: Callable[[list[Source]], hl.Func], gpu: Gpu
 ) -> hl.Func:
     """The stage's scheduled Func. `sources` has the transformed weights, and `multiply` makes the middle launch."""
     inner, (down, across), grid = plane_products(spec, size), _filters(spec, size), _grid(spec, size)
     (planes, tiles, depth), (image, weights, bias) = inner.operands[0].type.shape, sources[:3]
-    lanes = min(lanes, aligned_lanes([*spec.operands, spec.output]))
+    # Vectors would leave too few threads to fill a large device.
+    lanes = (
+        min(gpu.lanes, aligned_lanes([*spec.operands, spec.output]))
+        if tiles * depth >= gpu.lanes * gpu.busy_threads
+        else 1
+    )
 
     n, y, x = unravel(tile, grid)
     patch = padded(image, spec.window, hl.f32(0), beyond=size)

@@ -39,3 +39,8 @@ class Gpu:
     @property
     def is_cpu(self) -> bool:
         return self.warp == 1
+
+    @property
+    def busy_threads(self) -> int:
+        """Enough threads for every unit to have a few warps to choose from while others wait for memory."""
+        return self.units * self.warp * 8

@@ -12,71 +12,74 @@ extern "C" void halide_emulated_barrier();
 
 namespace metal {
 
-#define EACH(type, value)                                             \
-    vec<type, N> result;                                              \
-    _Pragma("unroll") for (int i = 0; i < N; i++) result[i] = value;  \
-    return result
 #define INLINE inline __attribute__((always_inline))
 
-template <class T, int N> struct vec {
-    T lanes[N];
-    vec() = default;
-    INLINE vec(T value) { _Pragma("unroll") for (T &lane : lanes) lane = value; }
-    template <class... More> INLINE vec(T a, T b, More... more) : lanes{a, b, T(more)...} {}
-    template <class U> INLINE explicit vec(vec<U, N> other) {
-        _Pragma("unroll") for (int i = 0; i < N; i++) lanes[i] = T(other[i]);
-    }
-    INLINE T &operator[](int i) { return lanes[i]; }
-    INLINE T operator[](int i) const { return lanes[i]; }
-};
-
-template <class T> struct same { typedef T type; };
-
-// As in Metal, both sides have one element type.
-#define OPERATOR(type_of_result, op)                                                                            \
-    template <class T, int N> INLINE auto operator op(vec<T, N> a, vec<T, N> b) { EACH(type_of_result, a[i] op b[i]); } \
-    template <class T, int N> INLINE auto operator op(vec<T, N> a, typename same<T>::type b) { return a op vec<T, N>(b); } \
-    template <class T, int N> INLINE auto operator op(typename same<T>::type a, vec<T, N> b) { return vec<T, N>(a) op b; }
-OPERATOR(T, +) OPERATOR(T, -) OPERATOR(T, *) OPERATOR(T, /) OPERATOR(T, %) OPERATOR(T, &) OPERATOR(T, |) OPERATOR(T, ^)
-OPERATOR(bool, <) OPERATOR(bool, <=) OPERATOR(bool, >) OPERATOR(bool, >=) OPERATOR(bool, ==) OPERATOR(bool, !=)
-OPERATOR(bool, &&) OPERATOR(bool, ||)
-template <class T, class U, int N> INLINE auto operator<<(vec<T, N> a, U b) { EACH(T, a[i] << (vec<T, N>(b))[i]); }
-template <class T, class U, int N> INLINE auto operator>>(vec<T, N> a, U b) { EACH(T, a[i] >> (vec<T, N>(b))[i]); }
-template <class T, int N> INLINE auto operator~(vec<T, N> a) { EACH(T, ~a[i]); }
-template <class T, int N> INLINE auto operator-(vec<T, N> a) { EACH(T, -a[i]); }
-template <class T, int N> INLINE auto operator!(vec<T, N> a) { EACH(bool, !a[i]); }
+// Clang's own vectors have Metal's operators, and compile many times faster than a class would.
+template <class T, int N> struct vector_of { typedef T type __attribute__((ext_vector_type(N))); };
+template <class T, int N> using vec = typename vector_of<T, N>::type;
+template <class T> constexpr bool is_vector = !__is_arithmetic(T);
 
 #define VECTORS(T) typedef vec<T, 2> T##2, packed_##T##2; typedef vec<T, 4> T##4, packed_##T##4;
-VECTORS(bool) VECTORS(char) VECTORS(uchar) VECTORS(short) VECTORS(ushort) VECTORS(int) VECTORS(uint) VECTORS(half) VECTORS(float)
+VECTORS(short) VECTORS(ushort) VECTORS(int) VECTORS(uint) VECTORS(half) VECTORS(float)
+// A comparison gives integers, of which any but 0 is true.
+typedef int2 bool2;
+typedef int4 bool4;
+
+template <class T> using element = __typeof__(T{}[0]);
+
+// They lack only Metal's constructors.
+template <class To, class From> INLINE To construct(From value) {
+    if constexpr (is_vector<From>) return __builtin_convertvector(value, To);
+    else return To(element<To>(value));
+}
+template <class To, class... From> INLINE To construct(From... lanes) { return To{element<To>(lanes)...}; }
+#define bool2(...) construct<bool2>(__VA_ARGS__)
+#define bool4(...) construct<bool4>(__VA_ARGS__)
+#define short2(...) construct<short2>(__VA_ARGS__)
+#define short4(...) construct<short4>(__VA_ARGS__)
+#define ushort2(...) construct<ushort2>(__VA_ARGS__)
+#define ushort4(...) construct<ushort4>(__VA_ARGS__)
+#define int2(...) construct<int2>(__VA_ARGS__)
+#define int4(...) construct<int4>(__VA_ARGS__)
+#define uint2(...) construct<uint2>(__VA_ARGS__)
+#define uint4(...) construct<uint4>(__VA_ARGS__)
+#define half2(...) construct<half2>(__VA_ARGS__)
+#define half4(...) construct<half4>(__VA_ARGS__)
+#define float2(...) construct<float2>(__VA_ARGS__)
+#define float4(...) construct<float4>(__VA_ARGS__)
 
 struct uint3 { uint x, y, z; };
 
 template <class To, class From> INLINE constexpr To as_type(From value) { return __builtin_bit_cast(To, value); }
 
-template <class T> INLINE T select(T a, T b, bool takes_b) { return takes_b ? b : a; }
-template <class T, int N> INLINE auto select(vec<T, N> a, vec<T, N> b, vec<bool, N> takes_b) { EACH(T, takes_b[i] ? b[i] : a[i]); }
+template <class T, class Condition> INLINE T select(T a, T b, Condition takes_b) { return takes_b != 0 ? b : a; }
 
-#define UNARY(name, type_of_result, value)                                                     \
-    template <class T> INLINE type_of_result name(T a) { return value; }                       \
-    template <class T, int N> INLINE auto name(vec<T, N> a) { EACH(type_of_result, name(a[i])); }
-#define BINARY(name, value)                                                                    \
-    template <class T> INLINE T name(T a, T b) { return value; }                               \
-    template <class T, int N> INLINE auto name(vec<T, N> a, vec<T, N> b) { EACH(T, name(a[i], b[i])); }
-#define MATHS(name) UNARY(name, T, __builtin_##name##f(a))
+#define EACH(value)                                                          \
+    for (unsigned i = 0; i < sizeof a / sizeof a[0]; i++) a[i] = value;      \
+    return a
+#define UNARY(name, value)                        \
+    template <class T> INLINE auto name(T a) {    \
+        if constexpr (is_vector<T>) { EACH(name(a[i])); } else return value; \
+    }
+#define BINARY(name, value)                       \
+    template <class T> INLINE T name(T a, T b) {  \
+        if constexpr (is_vector<T>) { EACH(name(a[i], b[i])); } else return value; \
+    }
+#define MATHS(name) UNARY(name, T(__builtin_##name##f(a)))
 MATHS(sqrt) MATHS(exp) MATHS(log) MATHS(floor) MATHS(ceil) MATHS(trunc) MATHS(rint) MATHS(fabs)
 MATHS(sin) MATHS(cos) MATHS(tan) MATHS(asin) MATHS(acos) MATHS(atan)
 MATHS(sinh) MATHS(cosh) MATHS(tanh) MATHS(asinh) MATHS(acosh) MATHS(atanh)
-UNARY(rsqrt, T, 1 / sqrt(a))
-UNARY(abs, T, a <= 0 ? T(0) - a : a)
-UNARY(isnan, bool, a != a)
-UNARY(isinf, bool, __builtin_isinf(float(a)))
-UNARY(isfinite, bool, __builtin_isfinite(float(a)))
+UNARY(rsqrt, 1 / sqrt(a))
+UNARY(abs, T(a <= 0 ? T(0) - a : a))
+UNARY(isnan, a != a)
+UNARY(isinf, bool(__builtin_isinf(float(a))))
+UNARY(isfinite, bool(__builtin_isfinite(float(a))))
 BINARY(pow, __builtin_powf(a, b))
 BINARY(atan2, __builtin_atan2f(a, b))
 BINARY(absdiff, a < b ? b - a : a - b)
 // Metal's min and max give the other argument where one is NaN.
-BINARY(min, b < a || a != a ? b : a)
-BINARY(max, a < b || a != a ? b : a)
+template <class T> INLINE T min(T a, T b) { return b < a || a != a ? b : a; }
+template <class T> INLINE T max(T a, T b) { return a < b || a != a ? b : a; }
 
 namespace precise {
 using metal::atan2, metal::cos, metal::exp, metal::log, metal::pow, metal::sin, metal::sqrt, metal::tan, metal::tanh;
