@@ -1,12 +1,14 @@
 """An MNIST-sized network with no download: learns to read digits in a second, then ships as a C library.
 
-    python examples/digits.py
+    python examples/digits.py [TARGET]
     cc examples/digits.c -Ibuild/digits build/digits/libdigits.a -lm -lpthread -o build/read_digit
     build/read_digit < build/digits/seven.raw
 
 The convolution's filters are random and stay so. Only the last layer is fitted, by least squares, on features that
 a first build computes.
 """
+
+import sys
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -42,10 +44,10 @@ def fit(digits: np.ndarray) -> np.ndarray:
     return np.linalg.solve(seen.T @ seen + np.eye(seen.shape[1]), seen.T @ (10 * np.eye(10)[digits])).T
 
 
-def main() -> None:
+def main(target: str = "host") -> None:
     net = nk.Network("digits")
     net.output("scores", nk.softmax(nk.dense(features(net), fit(np.arange(2000) % 10))))
-    folder = nk.compile(net)
+    folder = nk.compile(net, target)
 
     model, unseen = nk.load(folder), np.arange(500) % 10
     right = sum(model(draw(digit)).argmax() == digit for digit in unseen)
@@ -54,4 +56,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -12,6 +12,7 @@ def targets() -> None:
     """Lists the targets, and how a build for each runs here."""
     from netkiln.targets import catalog
     from netkiln.targets.gpu.catalog import GPU_NAMES
+    from netkiln.targets.gpu.devices import DEVICE_VARIABLE, opencl_devices
     from netkiln.targets.runners.places import how_it_runs
 
     host, rows = catalog.host(), []
@@ -27,6 +28,9 @@ def targets() -> None:
         library = target.platform.library.format("NAME") or "libNAME.a"
         rows.append([f"host ({host.name})" if name == "host" else name, features, library, runs])
     print_table("Every target builds here, with nothing more to install", ["target", "takes", "makes", "runs"], rows)
+    if devices := opencl_devices():
+        listed = ([number, device.name, "CPU" if device.is_cpu else "GPU"] for number, device in enumerate(devices))
+        print_table(f"OpenCL devices, for {DEVICE_VARIABLE}", [">number", "name", "kind"], listed)
 
 
 def cache(clear: Annotated[bool, Option("--clear", help="Deletes the compiled kernels.")] = False) -> None:
