@@ -19,7 +19,6 @@ Inputs = Mapping[str, ArrayLike] | ArrayLike
 #: The state has a part for each of these, all laid out alike, and then the count. They start the names in a checkpoint.
 _WEIGHTS, _MOMENTUM, _GRADIENTS = _PARTS = ("", "optimizer/momentum/", "optimizer/gradients/")
 _BATCHES = "optimizer/batches"
-_COUNT_ROOM = 512
 
 
 class Trainer(Model):
@@ -71,8 +70,8 @@ class Trainer(Model):
         return views
 
     def _views(self, state: Array) -> dict[str, Array]:
-        views = {_BATCHES: state[-_COUNT_ROOM:][:1]}
-        for part, values in zip(_PARTS, np.split(state[:-_COUNT_ROOM], len(_PARTS)), strict=True):
+        views = {_BATCHES: state[-1:]}
+        for part, values in zip(_PARTS, np.split(state[:-1], len(_PARTS)), strict=True):
             for parameter in self.manifest.parameters:
                 shape = [parameter.shape[axis] for axis in parameter.order]
                 stored = values[parameter.offset :][: math.prod(shape)].reshape(shape)

@@ -76,7 +76,7 @@ class Training:
         self.offsets = dict(zip(self.weights, starts, strict=True))
         self.size = size = _round_up(end, _ROWS * _LINE)
         self._momentum, self._sum, self._batches = size, 2 * size, 3 * size
-        self.saved_size = self._latest = 3 * size + _ROWS * _LINE
+        self.saved_size, self._latest = 3 * size + 1, 3 * size + _LINE
         self.state_size = self._latest + size
         self.routines = dict(self._routines())
 

@@ -201,6 +201,22 @@ def test_frozen_layers_are_fused_and_have_no_gradients(tmp_path):
     assert not {"multiply_add", "unpool", "filter_gradient"} & set(layers)
 
 
+def test_cross_entropy_for_each_pixel_with_several_inputs(tmp_path):
+    net, kernel = nk.Network("segments"), normal(2, 3, 2, 2)
+    inputs = {"left": normal(2, 2, 3, 2), "right": normal(2, 2, 3, 2, seed=1)}
+    x = nk.multiply(*(net.input(name, array.shape) for name, array in inputs.items()))
+    net.output("up", nk.conv_transpose(x, kernel, stride=2))
+    labels = np.random.default_rng(0).integers(3, size=(2, 6, 4))
+
+    def loss(kernel):
+        scores = np.einsum("nihw,ioyx->nohywx", inputs["left"] * inputs["right"], kernel).reshape(2, 3, 6, 4)
+        return -np.log(np.take_along_axis(reference.softmax(scores, 1), labels[:, None], 1)).mean()
+
+    trainer = nk.load(nk.compile(net, out=tmp_path, memory="train", loss="cross_entropy"))
+    assert trainer.accumulate(inputs, labels) == pytest.approx(loss(kernel), 1e-4)
+    assert_all_match(trainer.gradients(), {"up.weights": next(reference.differences(loss, [kernel]))})
+
+
 def test_c_trains_without_allocating(trainer, folder, c_program):
     allocators = ["malloc", "calloc", "mmap"]
     wrappers = "".join(
