@@ -93,7 +93,7 @@ class Trainer(Model):
 
     def _call(self, name: str, inputs: Mapping[str, ArrayLike]) -> list[Array]:
         number, entry = self._entries[name]
-        arrays = [np.require(inputs[port.name], requirements="CA") for port in entry.inputs]
+        arrays = [np.require(inputs[port.name], requirements=("C", "A")) for port in entry.inputs]
         forms = tuple((port.name, array.shape, array.dtype) for port, array in zip(entry.inputs, arrays, strict=True))
         call = choose_call(replace(self.manifest, entries=[entry]), forms)
         outputs = [np.empty(shape, dtype) for _, shape, dtype in call.outputs]

@@ -38,15 +38,16 @@ def record(learner, network, out):
     np.savez(out, **results, **{f"weights/{name}": values for name, values in trained.weights().items()})
 
 
-def serve_times(learner, network):
+def serve_times(learner, network, threads):
     """Answers each line of input with a round of steps' seconds, and the memory so far."""
     data, before = batches(network, 4), megabytes("VmRSS")
     step = learner().step
+    clock = time.process_time if threads == 1 else time.perf_counter  # the first leaves out waits for a busy core
     for _ in sys.stdin:
-        marks = [time.perf_counter()]
+        marks = [clock()]
         while len(marks) < 4 or marks[-1] - marks[0] < ROUND_SECONDS:
             step(*data[len(marks) % len(data)])
-            marks.append(time.perf_counter())
+            marks.append(clock())
         peak = megabytes("VmHWM")
         print(json.dumps({"seconds": np.diff(marks)[1:].tolist(), "peak": peak, "added": peak - before}), flush=True)
 
@@ -57,7 +58,7 @@ def work(engine, variant, network, threads, out=None):
     def learner():
         return module.Learner(network, variant, int(threads))
 
-    record(learner, network, out) if out else serve_times(learner, network)
+    record(learner, network, out) if out else serve_times(learner, network, int(threads))
 
 
 def distances(network, workers, folder):

@@ -94,7 +94,7 @@ class Training:
         small: dict[str, Callable[[Routine], object]] = {
             "check_no_sum": lambda r: self._refuse(r, "sum_pending", any_outside(r.read(self._batches, ()), 1)),
             "check_sum": lambda r: self._refuse(r, "no_sum", 1 - any_outside(r.read(self._batches, ()), 1)),
-            "check_settings": lambda r: [self._refuse(r, "bad_setting", any_outside(x)) for x in _settings(r)],
+            "check_settings": lambda r: self._refuse(r, "bad_setting", *map(any_outside, _settings(r))),
             "check_gradients": lambda r: self._refuse(r, "not_finite", any_non_finite(self._all(r, self._latest))),
             "descend": lambda r: self._descend(r, self._latest),
             "descend_by_sum": lambda r: self._descend(r, self._sum),
@@ -138,9 +138,10 @@ class Training:
     def _all(self, routine: Routine, offset: int) -> Tensor:
         return routine.read(offset, (_ROWS, self.size // _ROWS))
 
-    def _refuse(self, routine: Routine, reason: str, condition: Tensor) -> None:
-        routine.refusals[routine.write(self.state_size, condition)] = reason
-        self.state_size += _LINE
+    def _refuse(self, routine: Routine, reason: str, *conditions: Tensor) -> None:
+        for condition in conditions:
+            routine.refusals[routine.write(self.state_size, condition)] = reason
+            self.state_size += _LINE
 
 
 def _settings(routine: Routine) -> list[Tensor]:

@@ -45,7 +45,7 @@ def _attributes(y: Tensor) -> dict[str, float]:
 # Those that read the output leave the input unread, so the activation stays fused with the layer before it.
 gradient_of(activations.relu)(lambda y, dy, _: passed_between(dy, y, 0))
 gradient_of(activations.relu6)(lambda y, dy, _: passed_between(dy, y, 0, 6))
-gradient_of(activations.clip)(lambda y, dy, _: passed_between(dy, y, **_attributes(y)))
+gradient_of(activations.clip)(lambda y, dy, _: passed_between(dy, y, *_attributes(y).values()))
 gradient_of(activations.sigmoid)(lambda y, dy, _: dy * y * (1 - y))
 gradient_of(activations.tanh)(lambda y, dy, _: dy * (1 - y * y))
 gradient_of(maths.exp)(lambda y, dy, _: dy * y)
