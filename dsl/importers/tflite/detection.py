@@ -15,6 +15,7 @@ def with_one_output(graph: Graph, request: Request) -> Graph:
     ends = [node for node in graph.nodes if node.operator == _OPERATOR and _OPERATOR not in request.operators]
     read = {name for node in graph.nodes for name in node.inputs}
     for node in ends:
+        require(node.outputs, f"{request.path}: {_OPERATOR} has no outputs")
         is_last = request.outputs is not None or not read.intersection(node.outputs)
         require(
             is_last, f"{request.path}: {_OPERATOR} must come last; cut the graph with outputs=[{node.outputs[0]!r}]"
