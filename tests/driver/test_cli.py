@@ -7,6 +7,8 @@ import pytest
 from PIL import Image
 from support import assert_matches, normal
 
+import netkiln as nk
+
 SCRIPT = """
 import netkiln as nk
 
@@ -114,3 +116,27 @@ def test_a_refusal_is_one_line(command, classifier, script, tmp_path, arguments,
     status, printed, error = command(*words)
     assert (status, printed) == (1, "")
     assert message in error and error.count("\n") == 1
+
+
+def test_compile_takes_sizes_batches_and_pixels(command, classifier, tmp_path):
+    shapes = ["--shape", "image=1x3x12x10", "--shape", "image=1x3x6x8"]
+    status, printed, _ = command(
+        "compile", classifier, "-o", tmp_path, *shapes, "--max-batch", 2, "--pixels", "BGR", "--scale", "1/64"
+    )
+    assert status == 0 and "classifier_run_1x6x8x3 takes 1x6x8x3" in printed
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 12, 10, 3), dtype="uint8")
+    images = (pixels[..., ::-1] / np.float32(64)).transpose(0, 3, 1, 2)
+    session = onnxruntime.InferenceSession(classifier)
+    assert_matches(nk.load(tmp_path)(pixels), [session.run(None, {"image": image[None]})[0][0] for image in images])
+
+
+def test_targets_says_what_to_install(command, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    status, printed, _ = command("targets")
+    assert status == 0 and "once you install qemu-user and libc6-armhf-cross" in printed
+
+
+def test_cache_clears(command, script, tmp_path, monkeypatch):
+    monkeypatch.setenv("NETKILN_CACHE", str(tmp_path))
+    command("compile", f"{script}:pair", "-o", tmp_path / "build")
+    assert "holds 0 B" not in command("cache")[1] and "holds 0 B" in command("cache", "--clear")[1]
