@@ -17,7 +17,11 @@ def compile(
     shapes: options.Shapes = None,
     outputs: options.Outputs = None,
     schedule: options.Schedule = "default",
-    memory: Annotated[Literal["pool", "keep"], Option(help="keep leaves every layer's output readable.")] = "pool",
+    memory: Annotated[
+        Literal["pool", "keep", "train"], Option(help="keep leaves every layer's output readable; train also learns.")
+    ] = "pool",
+    loss: Annotated[Literal["cross_entropy", "mse"] | None, Option(help="What --memory train reduces.")] = None,
+    trainable: Annotated[list[str] | None, Option(metavar="LAYER", help="Trains only these; repeat it.")] = None,
     precision: Annotated[Literal["float32", "float16"], Option(help="How weights and maps are stored.")] = "float32",
     max_batch: Annotated[int | None, Option(min=1, metavar="N", help="Lets one call run any batch up to N.")] = None,
     pixels: Annotated[
@@ -45,11 +49,19 @@ def compile(
         net = subject.network
         networks.append(with_pixels(net, pixels.lower(), mean=means, scale=scales, bgr=bgr) if pixels else net)
     folder = compiler.compile(
-        networks, target, out, schedule=schedule, memory=memory, max_batch=max_batch, precision=precision
+        networks,
+        target,
+        out,
+        schedule=schedule,
+        memory=memory,
+        max_batch=max_batch,
+        precision=precision,
+        loss=loss,
+        trainable=trainable,
     )
     built = read_manifest(folder)
     use = f"include {built.prefix}.h and link with -l{built.prefix}"
     print(f"Built {folder} for {built.target}: {f'import {built.prefix}.mjs' if built.target == 'wasm' else use}")
-    for entry in built.entries if len(built.entries) > 1 else ():
+    for entry in built.entries if len(networks) > 1 else ():
         print(f"{built.prefix}_{entry.name} takes {', '.join(units.shape(port.shape) for port in entry.inputs)}")
     print(build_summary(built))
