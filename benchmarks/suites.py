@@ -60,3 +60,29 @@ HELD_OUT = {
     "mobilenetv4_small": Export("timm", "mobilenetv4_conv_small"),
     "mobilevit_xxs": Export("timm", "mobilevit_xxs", (1, 3, 256, 256)),
 }
+
+
+class Quantized(NamedTuple):
+    """An int8 model and its float original, by their paths. A photo is its input, or noise if it has no `mean`."""
+
+    file: str
+    float_file: str | None = None
+    mean: float | None = None
+    scale: float = 1
+    bgr: bool = False
+    shapes: dict[str, tuple[int, ...]] | None = None
+
+
+INT8_CLASSIC = ("resnet18", "mobilenetv2")
+INT8_EDGE = {
+    "ultraface": Quantized(
+        "derived_ncnn_slim_int8/slim_320_int8.param",
+        "ncnn_ultraface_slim/slim_320.param",
+        mean=127,
+        scale=1 / 128,
+        shapes={"input": (3, 240, 320)},
+    ),
+    "yunet": Quantized("derived_onnx_yunet_qdq/yunet_n_320_320_qdq.onnx", EDGE["yunet"].file, mean=0, bgr=True),
+    "wake_words": Quantized("tflite_tiny_vww/vww_96_int8.tflite", EDGE["wake_words"].file, mean=128),
+    "keywords": Quantized("tflite_tiny_kws/kws_ref_model.tflite"),
+}

@@ -5,7 +5,6 @@ Reading one runs no code from it. It can name only netkiln's own layers, whose a
 
 import json
 import sys
-import tempfile
 from dataclasses import fields, is_dataclass
 from inspect import isfunction
 from pathlib import Path
@@ -22,6 +21,7 @@ from netkiln.dsl.network import Network
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import Array, supported_dtype
 from netkiln.errors import ModelFileError, NetkilnError
+from netkiln.files import replacing
 
 SUFFIX = ".nkq"
 FORMAT_VERSION = 1
@@ -44,10 +44,8 @@ def write_archive(net: Network, path: Path) -> None:
     stored = [tensor for tensor in tensors if tensor.is_constant and not tensor.layer]
     arrays = {str(numbers[tensor]): np.array(tensor.value, order="C") for tensor in stored}
     header = {"format_version": str(FORMAT_VERSION), "graph": json.dumps(graph)}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        Path(folder, "new").write_bytes(safetensors.numpy.save(arrays, header))
-        Path(folder, "new").replace(path)
+    with replacing(path) as file:
+        file.write(safetensors.numpy.save(arrays, header))
 
 
 def read_archive(path: Path) -> Network:

@@ -86,7 +86,8 @@ def _parameters(
 
 def _convolved(layer: Conv, x: Scaled, found: _Parameters, arithmetic: Arithmetic) -> Tensor:
     net = x.integers.network
-    if found.weights.shape[1] == 1 < layer.groups and exact_type(found.largest_sum(x.levels.reach), True) == FLOAT32:
+    dtype = exact_type(found.largest_sum(x.levels.reach), _suits_floats(x.levels.reach, abs(found.weights).max()))
+    if found.weights.shape[1] == 1 < layer.groups and dtype == FLOAT32:
         # No dot product helps across channels that stay apart, and a float multiply-add is one instruction everywhere.
         return layer(x.centred(FLOAT32), *(net.constant(part, FLOAT32) for part in found[:2]))
     x = _as_operand(x, found, arithmetic)
@@ -129,6 +130,11 @@ def _image_behind(x: Tensor, weights: Array) -> tuple[Tensor, Array] | None:
     return source, kernel
 
 
+def _suits_floats(*reaches: int) -> bool:
+    """Whether factors this large stay exact as floats, even where those are stored in half precision."""
+    return max(reaches) <= 2**11
+
+
 def _fits_int8(weights: Array) -> bool:
     return bool((weights == weights.astype(INT8)).all())
 
@@ -153,5 +159,5 @@ def _summed(layer: Conv | Dense, x: Scaled, widths: list[tuple[int, int]], found
 def _product(a: Scaled, other: Tensor) -> Tensor | None:
     if not (b := as_scaled(other)) or b.scale.size > 1:
         return None
-    dtype = exact_type(a.levels.reach * b.levels.reach * other.shape[-2], True)
+    dtype = exact_type(a.levels.reach * b.levels.reach * other.shape[-2], _suits_floats(a.levels.reach, b.levels.reach))
     return dequantized(Matmul()(a.centred(dtype), b.centred(dtype)), a.scale * b.scale)
