@@ -11,6 +11,7 @@ from netkiln.dsl.layers.maths import exp, square
 from netkiln.dsl.layers.reduce import reduce_mean, reduce_sum
 from netkiln.dsl.layers.softmax import Softmax, log_softmax
 from netkiln.dsl.tensor import Tensor
+from netkiln.dsl.training.parameters import behind_views
 from netkiln.errors import NetkilnError
 
 TARGETS = "targets"
@@ -26,8 +27,9 @@ def cross_entropy(logits: Tensor) -> Loss:
     """Logits are (batch, classes, ...), and the targets are int32 labels without the axis of classes."""
     if logits.rank < 2:
         raise NetkilnError(f"cross_entropy takes logits of shape (batch, classes, ...), not {logits.shape}")
-    if isinstance(logits.layer, Softmax) and not logits.layer.logarithm:
-        raise NetkilnError(f"cross_entropy takes logits, so end the network before the softmax {logits.name!r}")
+    last = behind_views(logits)
+    if isinstance(last.layer, Softmax) and not last.layer.logarithm:
+        raise NetkilnError(f"cross_entropy takes logits, so end the network before the softmax {last.name!r}")
     batch, classes, *pixels = logits.shape
     labels = logits.network.input(TARGETS, (batch, *pixels), "int32")
     is_label = equal(labels[:, None], np.arange(classes, dtype="int32").reshape(-1, *[1] * len(pixels)))

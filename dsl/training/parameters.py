@@ -93,7 +93,7 @@ def _has_weights(layer: Tensor) -> bool:
     assert layer.layer
     if isinstance(layer.layer, Conv | Dense | Matmul | Gather) or prelu.made(layer) or not layer.layer.is_builtin:
         return True
-    sources = [_behind_views(source) for source in layer.inputs]
+    sources = [behind_views(source) for source in layer.inputs]
     if any(norm_factor.made(source) for source in sources):
         return True
     if multiply.made(layer) or multiply_add.made(layer):
@@ -104,7 +104,7 @@ def _has_weights(layer: Tensor) -> bool:
     )
 
 
-def _behind_views(tensor: Tensor) -> Tensor:
+def behind_views(tensor: Tensor) -> Tensor:
     while isinstance(tensor.layer, View):
         tensor = tensor.inputs[0]
     return tensor

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import reference
 import safetensors.numpy
+from allocations import COUNT_ALLOCATIONS, WRAP_ALLOCATORS
 from support import assert_matches, normal, run
 
 import netkiln as nk
@@ -218,20 +219,12 @@ def test_cross_entropy_for_each_pixel_with_several_inputs(tmp_path):
 
 
 def test_c_trains_without_allocating(trainer, folder, c_program):
-    allocators = ["malloc", "calloc", "mmap"]
-    wrappers = "".join(
-        f"long __real_{name}(long, long, long, long, long, long);\n"
-        f"long __wrap_{name}(long a, long b, long c, long d, long e, long f)"
-        f" {{ calls++; return __real_{name}(a, b, c, d, e, f); }}\n"
-        for name in allocators
-    )
     source = f"""
         #include <stdio.h>
         #include "small.h"
-        static int calls;
         static float image[SMALL_IMAGE_COUNT], logits[SMALL_LOGITS_COUNT], state[SMALL_GET_STATE_STATE_COUNT], loss;
         static int32_t labels[4], bad[4] = {{3}};
-        {wrappers}
+        {COUNT_ALLOCATIONS}
         int main(void) {{
             small_t *net, *heir;
             if (!fread(image, sizeof image, 1, stdin) || !fread(labels, sizeof labels, 1, stdin)) return 1;
@@ -244,7 +237,7 @@ def test_c_trains_without_allocating(trainer, folder, c_program):
             return small_run(heir, image, logits) || calls || !fwrite(logits, sizeof logits, 1, stdout);
         }}
     """
-    program = c_program(folder, source, "libsmall.a", *(f"-Wl,--wrap={name}" for name in allocators))
+    program = c_program(folder, source, "libsmall.a", *WRAP_ALLOCATORS)
     image, labels = batch(0)
     answer = subprocess.check_output([program], input=image.tobytes() + labels.tobytes())
     for _ in range(2):
