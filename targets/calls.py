@@ -32,7 +32,7 @@ def choose_call(manifest: Manifest, signature: Signature) -> Call:
     batches = [leading, None] if 0 < leading <= (manifest.max_batch or 0) else [None]
     for number, entry in named:
         for batch in batches:
-            if all(given[port.name] == (_shape(entry, port, batch), port.dtype) for port in entry.inputs):
+            if all(given[port.name] == (_shape(entry, port, batch), np.dtype(port.dtype)) for port in entry.inputs):
                 order = [list(given).index(port.name) for port in entry.inputs]
                 outputs = [(port.name, _shape(entry, port, batch), np.dtype(port.dtype)) for port in entry.outputs]
                 return Call(number, batch or 1, None if order == sorted(order) else order, outputs)
@@ -52,7 +52,7 @@ def _misfit(manifest: Manifest, entries: list[Entry], given: dict[str, tuple[tup
         ports = [(entry, port) for entry in entries for port in entry.inputs if port.name == name]
         forms = (f"{port.dtype} {_shape(entry, port, 'N' if manifest.max_batch else None)}" for entry, port in ports)
         wanted = " or ".join(dict.fromkeys(forms)).replace("'", "")
-        fits = any((tuple(port.shape), port.dtype) == (shape, dtype) for _, port in ports)
+        fits = any((tuple(port.shape), np.dtype(port.dtype)) == (shape, dtype) for _, port in ports)
         faults[f"input {name!r} must be {wanted}, not {dtype} {shape}"] = fits
     limit = f"; N is from 1 to {manifest.max_batch}, and the same for all inputs" if manifest.max_batch else ""
     return "; ".join([fault for fault, fits in faults.items() if not fits] or faults) + limit

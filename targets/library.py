@@ -48,9 +48,11 @@ def write_library(program: Program, target: Target, out: Path, extra_files: Mapp
 def _texts(program: Program, target: Target, backend: Backend) -> dict[str, str]:
     """The header first."""
     prefix = program.manifest.prefix
-    templates = {f"{prefix}.h": "model.h", f"{prefix}Config.cmake": "Config.cmake", f"{prefix}.pc": "model.pc"}
+    templates = {f"{prefix}.h": "model.h"}
     if target.platform.system == "wasm":
         templates[f"{prefix}.mjs"] = "model.mjs"
+    else:
+        templates |= {f"{prefix}Config.cmake": "Config.cmake", f"{prefix}.pc": "model.pc"}
     return {file: glue.render(template, program, target, backend) for file, template in templates.items()}
 
 

@@ -10,7 +10,9 @@ _WASM_STACK_BYTES = 1 << 20
 
 
 def archive(platform: Platform, prefix: str, objects: Sequence[str], folder: Path) -> list[str]:
-    """Makes the static library, and returns its name."""
+    """Makes the static library, and returns its name. WebAssembly has none: peephole.py relies on how it is linked."""
+    if platform.system == "wasm":
+        return []
     form = "darwin" if platform.is_apple else "gnu"
     zig("ar", f"--format={form}", "rcsD", f"lib{prefix}.a", *objects, folder=folder)
     return [f"lib{prefix}.a"]

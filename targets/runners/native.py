@@ -54,7 +54,7 @@ class NativeRunner(Runner):
             raise RunError(f"{self._manifest.name}: {self._status_text(status).decode(errors='replace')}")
 
 
-_first_byte = ctypes.c_char.from_buffer
+_first_byte: Any = ctypes.c_char.from_buffer
 
 
 def _address(array: Array) -> int:

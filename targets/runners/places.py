@@ -51,7 +51,7 @@ def launch_for(folder: Path, manifest: Manifest, threads: int, on: str | None) -
         raise RunError(f"a build for {manifest.target} runs here under {emulator.program}: install {emulator.packages}")
     root = ["-L", emulator.root] if emulator.root and manifest.machine != this_machine() else []
     cpu = ["-cpu", on.removeprefix("qemu:")] if on else []
-    command = [emulator.program, *root, *cpu, _server(manifest.machine), *arguments]
+    command = [emulator.program, *root, *cpu, str(_server(manifest.machine)), *arguments]
     return Launch(" ".join([emulator.program, *cpu]), command, folder.resolve(), environment={"WINEDEBUG": "-all"})
 
 

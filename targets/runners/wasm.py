@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import wasmtime
@@ -19,9 +19,10 @@ class WasmRunner(Runner):
         self._manifest, self._store, path = manifest, wasmtime.Store(), folder / manifest.library
         try:
             module = wasmtime.Module(self._store.engine, path.read_bytes())
-            self._exports: Any = wasmtime.Instance(self._store, module, []).exports(self._store)
+            exports = wasmtime.Instance(self._store, module, []).exports(self._store)
         except (OSError, wasmtime.WasmtimeError) as error:
             raise BuildError(f"cannot load {path}: {error}") from error
+        self._exports = cast(Any, exports)
         self._exports["_initialize"](self._store)
         #: For each entry that has run: where its table of addresses is, and those addresses.
         self._buffers: dict[int, tuple[int, list[int]]] = {}

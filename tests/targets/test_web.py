@@ -12,6 +12,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
+import wasmtime
 from small_network import IMAGE, expected
 from support import assert_matches, models, need_program, network, normal, thorough
 
@@ -33,6 +34,12 @@ def test_node_runs_the_module(built):
     show = "console.log(JSON.stringify([...net.run({ x0 }).y0]))"
     logits = node(built("wasm"), f"const x0 = Float32Array.from({IMAGE.ravel().tolist()});\n{show}")
     assert_matches(np.array([logits]), expected()["y0"])
+
+
+def test_data_lies_above_the_offsets_that_loads_fold(built):
+    store = wasmtime.Store()
+    instance = wasmtime.Instance(store, wasmtime.Module.from_file(store.engine, built("wasm") / "test.wasm"), [])
+    assert instance.exports(store)["test_status_text"](store, 0) > 2**20
 
 
 def test_the_wrapper_chooses_the_size_and_batch_or_says_why_not(tmp_path):
