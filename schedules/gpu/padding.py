@@ -44,5 +44,6 @@ class Branchless(Layer):
         if isinstance(bare, AveragePool):
             pairs = zip(bare.counted, window, strict=True)
             bare = replace(bare, counted=tuple(range(c.start + s.before, c.stop + s.before) for c, s in pairs))
-        filler = lowest(image.dtype) if isinstance(bare, MaxPool) else literal(0, image.dtype)
+        zero = (bare.zero or 0) if isinstance(bare, AveragePool) else 0
+        filler = lowest(image.dtype) if isinstance(bare, MaxPool) else literal(zero, image.dtype)
         return bare.define(at, padded(image, window, filler), *others)
