@@ -6,6 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from allocations import COUNT_ALLOCATIONS, WRAP_ALLOCATORS
 from support import models, need_program, network, normal
 
 import netkiln as nk
@@ -66,18 +67,10 @@ def test_a_run_allocates_nothing(tmp_path, c_program):
     weights = normal(64, 64, 3, 3)
     net, _ = network(lambda x: nk.softmax(nk.flatten(nk.conv(nk.max_pool(x, 1), weights))), normal(1, 64, 30, 30))
     assert nk.load(nk.compile(net, out=tmp_path)).manifest.scratch_bytes > 0
-    allocators = ["malloc", "calloc", "realloc", "posix_memalign", "aligned_alloc", "mmap"]
-    wrappers = "".join(
-        f"long __real_{name}(long, long, long, long, long, long);\n"
-        f"long __wrap_{name}(long a, long b, long c, long d, long e, long f)"
-        f" {{ calls++; return __real_{name}(a, b, c, d, e, f); }}\n"
-        for name in allocators
-    )
     source = f"""
         #include "test.h"
-        static int calls;
         static float in[TEST_X0_COUNT], out[TEST_Y0_COUNT];
-        {wrappers}
+        {COUNT_ALLOCATIONS}
         int main(void) {{
             test_t *net;
             if (test_create(&net, 2) || !calls) return 1;
@@ -85,10 +78,7 @@ def test_a_run_allocates_nothing(tmp_path, c_program):
             return test_run(net, in, out) || calls || !test_run(net, in, 0);
         }}
     """
-    assert (
-        subprocess.run([c_program(tmp_path, source, "libtest.a", *(f"-Wl,--wrap={n}" for n in allocators))]).returncode
-        == 0
-    )
+    assert subprocess.run([c_program(tmp_path, source, "libtest.a", *WRAP_ALLOCATORS)]).returncode == 0
 
 
 def test_awkward_names_and_two_models_in_one_program(tmp_path, c_program):
