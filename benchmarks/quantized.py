@@ -71,9 +71,9 @@ def without_rounding(net: nk.Network) -> nk.Network:
 def sample(model: Quantized, net: nk.Network) -> dict[str, Array]:
     ((name, port),) = net.inputs.items()
     if model.mean is None:
-        return {name: np.random.default_rng(0).integers(60, 110, port.shape).astype(port.dtype)}
+        return {}
     photo = options.edge / "inputs_photos/astronaut.png"
-    return {name: nk.read_photo(photo, port.shape, port.dtype, mean=model.mean, scale=model.scale, bgr=model.bgr)}
+    return {name: nk.read_photo(photo, port.shape, port.dtype, mean=model.mean, bgr=model.bgr)}
 
 
 def cell(entrant: Entrant) -> str:

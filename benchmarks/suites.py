@@ -68,18 +68,16 @@ class Quantized(NamedTuple):
     file: str
     float_file: str | None = None
     mean: float | None = None
-    scale: float = 1
     bgr: bool = False
     shapes: dict[str, tuple[int, ...]] | None = None
 
 
 INT8_CLASSIC = ("resnet18", "mobilenetv2")
 INT8_EDGE = {
+    # On noise: on the photo, ncnn's own two sets of kernels differ by more than a benchmark allows.
     "ultraface": Quantized(
         "derived_ncnn_slim_int8/slim_320_int8.param",
         "ncnn_ultraface_slim/slim_320.param",
-        mean=127,
-        scale=1 / 128,
         shapes={"input": (3, 240, 320)},
     ),
     "yunet": Quantized("derived_onnx_yunet_qdq/yunet_n_320_320_qdq.onnx", EDGE["yunet"].file, mean=0, bgr=True),

@@ -70,7 +70,7 @@ def depth_lane_counts(spec: StageSpec, most: int) -> list[int]:
 def winograd_sizes(spec: StageSpec) -> list[tuple[int, int]]:
     """The (height, width) of each tile that the stage can use."""
     if _is_exact_in_integers(spec):
-        return list(product(INTEGER_FILTERS, repeat=2))
+        return list(product(INTEGER_FILTERS, INTEGER_FILTERS))
     down, across = ([m for m in range(1, 8) if is_available(m, span.taps, span.stride)] for span in spec.window)
     widths = across if spec.operands[0].layout.is_contiguous(1) else [1]
     return [

@@ -37,7 +37,7 @@ class Levels:
     @staticmethod
     def of(dtype: DTypeLike, zero: int = 0) -> "Levels":
         """All that an integer type holds."""
-        limits = np.iinfo(np.dtype(dtype))
+        limits = np.iinfo(np.dtype(dtype).name)
         return Levels(np.dtype(dtype), zero, int(limits.min), int(limits.max))
 
     @property
@@ -52,8 +52,8 @@ class Levels:
 class _Conversion(Elementwise):
     """An elementwise layer whose inputs differ in type."""
 
-    def infer(self, x: TensorType, *scale: TensorType) -> TensorType:
-        return TensorType(x.shape, self.dtype)
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return TensorType(inputs[0].shape, self.dtype)
 
     @property
     def dtype(self) -> DType:
@@ -105,7 +105,8 @@ class Recode(_Conversion):
 
     @property
     def dtype(self) -> DType:
-        return np.dtype(dict(self.attributes)["dtype"])
+        dtype: DType = dict(self.attributes)["dtype"]
+        return dtype
 
     @property
     def offset(self) -> int:

@@ -28,7 +28,7 @@ def absorb_clip(tensor: Tensor) -> Tensor | None:
         return None
     with np.errstate(over="ignore"):
         steps = np.array(bounds, FLOAT32) * scale.value if layer.is_inverse else np.array(bounds, FLOAT32) / scale.value
-    if (np.isfinite(steps) & (np.modf(abs(steps))[0] == 0.5)).any():  # a tie is left to the layer's own rule
+    if (np.isfinite(steps) & (np.modf(np.abs(steps))[0] == 0.5)).any():  # a tie is left to the layer's own rule
         return None
     low, high = np.clip(np.rint(steps) + layer.levels.zero, layer.levels.low, layer.levels.high).astype(int).tolist()
     return layer.with_levels(replace(layer.levels, low=low, high=high))(x.inputs[0], scale)

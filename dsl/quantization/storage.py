@@ -103,15 +103,19 @@ def pad_before_converting(tensor: Tensor) -> Tensor | None:
         return None
     if not isinstance(x.layer, Quantize | Recode) or isinstance((source := x.inputs[0]).layer, Elementwise):
         return None
-    value = int(tensor.inputs[1].value.item())
-    if isinstance(x.layer, Recode) and source.dtype.kind != "f":
-        levels = Levels.of(source.dtype)
-        filler, fits = value - x.layer.offset, levels.low <= value - x.layer.offset <= levels.high
-    else:
-        is_uniform = all(scale.type.size == 1 for scale in x.inputs[1:])
-        levels = x.layer.levels if isinstance(x.layer, Quantize) else None
-        filler, fits = 0, bool(levels and is_uniform and levels.low <= value == levels.zero <= levels.high)
-    return x.layer(layer(source, np.array(filler, source.dtype)), *x.inputs[1:]) if fits else None
+    filler = _before_conversion(int(tensor.inputs[1].value.item()), x)
+    return None if filler is None else x.layer(layer(source, np.array(filler, source.dtype)), *x.inputs[1:])
+
+
+def _before_conversion(value: int, converted: Tensor) -> int | None:
+    """A number that the conversion turns into `value`."""
+    layer, (source, *scales) = converted.layer, converted.inputs
+    if isinstance(layer, Recode):
+        held = Levels.of(source.dtype)
+        return value - layer.offset if held.low <= value - layer.offset <= held.high else None
+    assert isinstance(layer, Quantize)
+    is_zero = layer.levels.low <= value == layer.levels.zero <= layer.levels.high
+    return 0 if is_zero and all(scale.type.size == 1 for scale in scales) else None
 
 
 def phases(dtype: DType) -> list[tuple[Rule, ...]]:
