@@ -264,7 +264,7 @@ def _shape(name: str, port: Port, given: Sequence[int] | None) -> Shape:
     require(
         port.shape is not None and len(fixed) == len(port.shape),
         f"the file does not fix its size{f' ({declared})' if declared else ''}; "
-        f"give it with shapes={{{name!r}: (...)}}, or --shape {name}=AxBxC",
+        f"give it in numbers, with shapes={{{name!r}: (...)}} or --shape {name}={declared or 'AxBxC'}",
     )
     return fixed
 
