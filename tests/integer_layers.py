@@ -115,5 +115,7 @@ def blocks():
     y = stored(layer(x, (48, 16, 1, 1), 0.09, activation="relu6"), 0.02, -128)
     y = stored(layer(y, (48, 1, 3, 3), 0.02, groups=48, activation="relu"), 0.03, -128)
     y = stored(layer(y, (16, 48, 1, 1), 0.03), 0.06, 9)
+    weights = cases.parameters((8, 16, 1, 1))[0][0]  # a float result shows even a last bit that a fused add changes
+    cases.net.output("head", nk.conv(x, weights, cases.random.standard_normal(8)))
     cases.net.output("block", nk.quantize_linear(nk.max_pool(x + y, 2), 0.12, -20))
     return cases

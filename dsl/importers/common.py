@@ -244,12 +244,13 @@ def suggestions(name: str, names: set[str]) -> str:
 @contextmanager
 def blamed(subject: str, *more: type[Exception]) -> Iterator[None]:
     """Names the part of the file behind a refusal. Numbers in a file that fit nothing end here too, as do `more`."""
+    faults = (NetkilnError, TypeError, ValueError, LookupError, ArithmeticError, RecursionError, *more)
     try:
         with np.errstate(all="ignore"):  # as in the format's engine; a size that overflows is refused where it is used
             yield
     except MemoryError as error:
         raise ModelFileError(f"{subject}: there is not enough memory for it") from error
-    except (NetkilnError, TypeError, ValueError, LookupError, ArithmeticError, RecursionError, *more) as error:
+    except faults as error:
         reason = error.args[0] if isinstance(error, ShapeError) else error  # without its line of Python
         raise ModelFileError(f"{subject}: {reason}") from error
 

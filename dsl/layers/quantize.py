@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from netkiln.dsl.layers.activations import clip
 from netkiln.dsl.layers.cast import cast
-from netkiln.dsl.layers.elementwise import Elementwise
+from netkiln.dsl.layers.elementwise import Elementwise, elementwise
 from netkiln.dsl.network import explained
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import FLOAT32, HALIDE_TYPES, Array, DType, TensorType, supported_dtype
@@ -136,6 +136,12 @@ def _recoded(x: hl.Expr, *, dtype: DType, offset: int) -> hl.Expr:
     if dtype.itemsize == x.type().bytes() == 1:
         return hl.cast(HALIDE_TYPES[dtype], hl.u8(x) + offset % 256)
     return hl.cast(HALIDE_TYPES[dtype], hl.i32(x) + offset)
+
+
+@elementwise
+def add_bias(x: hl.Expr, bias: hl.Expr) -> hl.Expr:
+    """x + bias, never fused with the multiply before it."""
+    return hl.strict_float(x + bias)
 
 
 def quantize_linear(

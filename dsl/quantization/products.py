@@ -10,7 +10,7 @@ from netkiln.dsl.layers.conv import SMALL_SUM, Conv
 from netkiln.dsl.layers.dense import Dense
 from netkiln.dsl.layers.matmul import Matmul
 from netkiln.dsl.layers.pad import pad
-from netkiln.dsl.layers.quantize import Levels
+from netkiln.dsl.layers.quantize import Levels, add_bias
 from netkiln.dsl.layers.views import Reshape, Transpose, reshape
 from netkiln.dsl.layers.window import Span
 from netkiln.dsl.quantization.scaled import Scaled, as_scaled, constant_integers, dequantized, exact_type
@@ -43,7 +43,7 @@ class _Parameters(NamedTuple):
     def finished(self, sums: Tensor, axis: int) -> Tensor:
         per_output = (-1, *[1] * (sums.rank - 1 - axis))
         real = dequantized(sums, self.scale.reshape(per_output))
-        return real + self.shift.reshape(per_output) if self.shift.any() else real
+        return add_bias(real, self.shift.reshape(per_output)) if self.shift.any() else real
 
 
 def in_integers(tensor: Tensor, arithmetic: Arithmetic) -> Tensor | None:

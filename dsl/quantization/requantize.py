@@ -8,7 +8,7 @@ import numpy as np
 from netkiln.dsl.layers.activations import clip, leaky_relu, relu, relu6
 from netkiln.dsl.layers.arithmetic import add, multiply, subtract
 from netkiln.dsl.layers.elementwise import Elementwise
-from netkiln.dsl.layers.quantize import Dequantize, Quantize
+from netkiln.dsl.layers.quantize import Dequantize, Quantize, add_bias
 from netkiln.dsl.quantization.scaled import dequantized
 from netkiln.dsl.rewrites.matching import is_private
 from netkiln.dsl.tensor import Tensor
@@ -55,7 +55,7 @@ def absorb_scale(tensor: Tensor) -> Tensor | None:
 
 def _linear_inputs(x: Tensor) -> int:
     """How many of a layer's first inputs must be scaled to scale its result."""
-    if add.made(x) or subtract.made(x):
+    if add.made(x) or add_bias.made(x) or subtract.made(x):
         return 2
     return int(multiply.made(x) or relu.made(x) or leaky_relu.made(x))
 

@@ -122,7 +122,7 @@ def test_winograd_is_not_offered_where_it_would_overflow():
 
 
 def test_conversions_fuse_and_only_bytes_are_stored():
-    plan = plan_network(BLOCKS.net, find_target("x86-64-avx512+vnni"))
+    plan = plan_network(BLOCKS.net.copy({"block": BLOCKS.net["block"]}), find_target("x86-64-avx512+vnni"))
     anchors = [stage.spec.anchor.kind for group in plan.groups for stage in group.stages]
     assert anchors == ["pad", "conv", "conv", "conv", "conv", "max_pool"]
     assert {group.stages[-1].result.dtype.itemsize for group in plan.groups} == {1}
