@@ -244,6 +244,7 @@ def suggestions(name: str, names: set[str]) -> str:
 @contextmanager
 def blamed(subject: str, *more: type[Exception]) -> Iterator[None]:
     """Names the part of the file behind a refusal. Numbers in a file that fit nothing end here too, as do `more`."""
+    faults: tuple[type[Exception], ...]
     faults = (NetkilnError, TypeError, ValueError, LookupError, ArithmeticError, RecursionError, *more)
     try:
         with np.errstate(all="ignore"):  # as in the format's engine; a size that overflows is refused where it is used
