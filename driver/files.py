@@ -1,5 +1,6 @@
 """Writes a file so that an interruption or a full disk leaves the last one whole."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from netkiln.errors import NetkilnError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file, which takes the place of `path` once it is complete. A device or a pipe is written directly."""
+    """A new file, which takes the place of `path` once it is whole on disk. A device or pipe is just written."""
     try:
         if path.exists() and not path.is_file():
             with path.open("wb") as file:
@@ -23,6 +24,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         with tempfile.TemporaryDirectory(prefix=".netkiln-", dir=real.parent) as folder:
             with (new := Path(folder, "new")).open("wb") as file:
                 yield file
+                file.flush()
+                os.fsync(file.fileno())
             if real.exists():
                 shutil.copymode(real, new)
             new.replace(real)

@@ -1,13 +1,12 @@
 """Checkpoints: safetensors files of float32 arrays, with a format version in their metadata."""
 
-import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from netkiln.errors import ModelFileError
+from netkiln.files import replacing
 from netkiln.targets.runners import Array
 
 FORMAT_VERSION = "1"
@@ -18,15 +17,8 @@ def write_checkpoint(path: Path, arrays: Mapping[str, Array]) -> None:
     import safetensors.numpy  # loading and training a build need only NumPy
 
     dense = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    try:
-        with tempfile.TemporaryDirectory(prefix=".netkiln-", dir=path.resolve().parent) as folder:
-            with (draft := Path(folder, "checkpoint")).open("wb") as file:
-                file.write(safetensors.numpy.save(dense, {_VERSION_KEY: FORMAT_VERSION}))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path.resolve())
-    except OSError as error:
-        raise ModelFileError(f"cannot write the checkpoint {path}: {error.strerror}") from error
+    with replacing(path) as file:
+        file.write(safetensors.numpy.save(dense, {_VERSION_KEY: FORMAT_VERSION}))
 
 
 def read_checkpoint(path: Path, arrays: Mapping[str, Array]) -> None:
@@ -36,8 +28,8 @@ def read_checkpoint(path: Path, arrays: Mapping[str, Array]) -> None:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             if (version := (file.metadata() or {}).get(_VERSION_KEY)) != FORMAT_VERSION:
-                found = "is not a checkpoint" if version is None else f"has format version {version}"
-                raise ModelFileError(f"{path} {found}, but this netkiln reads checkpoints of version {FORMAT_VERSION}")
+                other = f"has format version {version}, but this netkiln reads version {FORMAT_VERSION}"
+                raise ModelFileError(f"{path} {'is not a checkpoint' if version is None else other}")
             if odd := sorted(arrays.keys() ^ set(file.keys()), key=len):
                 verb = "lacks" if odd[0] in arrays else "holds"
                 raise ModelFileError(f"{path} is a checkpoint of other weights: it {verb} {odd[0]!r}")

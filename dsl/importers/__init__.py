@@ -31,6 +31,8 @@ def read(
     >>> net = nk.read("model.onnx", operators={"Swish": lambda x, *, alpha=1.0: x * nk.sigmoid(x * alpha)})
     """
     path = Path(path)
+    if not isinstance(shapes, Mapping | None) or any(isinstance(shape, str) for shape in (shapes or {}).values()):
+        raise ModelFileError(f"shapes must give sizes by input name, as in {{'x': (1, 3, 224, 224)}}, not {shapes!r}")
     outputs = [outputs] if isinstance(outputs, str) else outputs
     if path.suffix.lower() not in (suffixes := [*FORMATS, archive.SUFFIX]):
         hint = "; for ncnn or Caffe, name the text file beside it" if path.suffix.lower() in _WEIGHTS else ""

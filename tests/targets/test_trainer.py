@@ -180,7 +180,7 @@ def test_a_failed_save_keeps_the_old_checkpoint(trainer, tmp_path, monkeypatch):
     old = snapshot(trainer, tmp_path)
     trainer.train_step(*batch(0), **SETTINGS)
     monkeypatch.setattr("os.fsync", fail)
-    with pytest.raises(nk.ModelFileError, match="No space left"):
+    with pytest.raises(nk.NetkilnError, match="No space left"):
         trainer.save(tmp_path / "snapshot")
     assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {"snapshot": old}
 

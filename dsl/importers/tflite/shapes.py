@@ -66,7 +66,8 @@ def _split(x: Tensor, sizes: int | list[int], axis: Array) -> list[Tensor]:
 
 
 @operator("SPLIT")
-def split(axis: Array, x: Tensor, *, num_splits: int = 0) -> list[Tensor]:
+def split(axis: Array, x: Tensor, *, num_splits: int = 0, node: Node) -> list[Tensor]:
+    require(num_splits == len(node.outputs), f"it has {len(node.outputs)} outputs for {num_splits} parts")
     return _split(x, num_splits, axis)
 
 

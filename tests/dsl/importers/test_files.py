@@ -118,6 +118,9 @@ def test_wrong_names_and_shapes_are_refused(tmp_path, write):
         nk.read(path, outputs=["conv1"])
     with pytest.raises(nk.ModelFileError, match="no input named 'image'"):
         nk.read(path, {"image": port.shape})
+    for shapes in (port.shape, {name: "1x3x5x6"}):
+        with pytest.raises(nk.ModelFileError, match="sizes by input name"):
+            nk.read(path, shapes)
     with pytest.raises(nk.ModelFileError, match=r"wrong number of axes|no batch axis"):
         nk.read(path, {name: (1, *port.shape)})
 

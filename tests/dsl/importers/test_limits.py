@@ -66,6 +66,12 @@ def detector_with_no_outputs(folder):
     return file.write(folder / "m.tflite")
 
 
+def vast_split(folder):
+    file = TfliteFile()
+    file.apply("SPLIT", [file.constant(0), file.input(normal(4))], "Split", numSplits=HUGE)
+    return file.write(folder / "m.tflite")
+
+
 CUBE = "<int64[3] a = {2000, 1, 1}, int64[2] b = {2000, 1}, int64[1] c = {2000}>"
 CASES = {
     "ncnn weights": (ncnn(f"Convolution c 1 1 x y 0=3 1=1 6={HUGE}", bytes(8)), "truncated"),
@@ -104,6 +110,7 @@ CASES = {
     "tflite resize": (tflite("RESIZE_NEAREST_NEIGHBOR", [HUGE, 2]), "limit"),
     "tflite unpack": (tflite("UNPACK", shape=(10**8, 1), options="Unpack"), "has 1 outputs"),
     "tflite detector with no outputs": (detector_with_no_outputs, "has no outputs"),
+    "tflite split": (vast_split, "has 1 outputs"),
     "tflite sparse shape": (sparse([HUGE], 4), "limit"),
     "tflite sparse level": (sparse([4], HUGE), "more than is stored"),
 }
