@@ -16,6 +16,7 @@ import signal
 import struct
 import sys
 import tempfile
+import time
 import traceback
 import warnings
 from collections import Counter
@@ -211,7 +212,7 @@ def run_guided(files, seconds=60, seed=1):
 
     def attempt(data):
         trials.read(*unpacked(data))
-        if os.times().user > deadline:
+        if time.process_time() > deadline:
             shutil.rmtree(corpus)
             trials.folder.cleanup()
             os._exit(trials.report())  # libFuzzer never returns
@@ -222,7 +223,7 @@ def run_guided(files, seconds=60, seed=1):
     FAILURES.mkdir(parents=True, exist_ok=True)
     options = [f"-seed={seed}", f"-max_len={LARGEST_FILE}", f"-artifact_prefix={FAILURES}/", "-timeout=30"]
     atheris.Setup([sys.argv[0], str(corpus), "-verbosity=0", *options], attempt, custom_mutator=mutate)
-    trials, deadline = Trials(), os.times().user + seconds
+    trials, deadline = Trials(), time.process_time() + seconds
     atheris.Fuzz()
 
 
