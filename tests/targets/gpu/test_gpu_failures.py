@@ -102,6 +102,8 @@ def test_out_of_device_memory(pocl, target, tmp_path):
         ("cuDeviceGet", 101, "there is no CUDA device"),
         ("cuModuleLoadDataEx", 218, "could not load a kernel.*error 218"),
         ("cuMemAlloc_v2", 2, "out of device memory"),
+        ("cuGraphInstantiateWithFlags", 801, "could not record a graph"),
+        ("cuLaunchKernel", 701, "could not launch a kernel"),
     ],
 )
 def test_a_failing_cuda_driver(for_cuda, tmp_path, call, error, message):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gpus import need
-from support import assert_matches, need_program, network, normal
+from support import assert_matches, need_program, network, normal, run
 
 import netkiln as nk
 from netkiln.targets.gpu import shader
@@ -32,6 +32,21 @@ def test_enqueue_on_the_callers_opencl_queue(tmp_path, monkeypatch):
     assert device == opencl_devices()[0].name
     assert "must run in order" in unordered
     assert "needs 1280" in short
+
+
+def test_a_schedule_can_keep_a_sequential_step_on_the_device(tmp_path, monkeypatch):
+    (path := tmp_path / "all.json").write_text('{"format_version": 1, "patterns": [{"set": {"method": "gpu"}}]}')
+    net, inputs = network(lambda x: nk.top_k(x, 2)[1], ROWS)
+    assert all(group.schedule.gpu for group in nk.inspect(net, "cuda", schedule=path).plan.groups)
+    found = run(net, inputs, target=need("opencl", monkeypatch), schedule=path)["y0"]
+    assert_matches(found, np.argsort(-ROWS)[:, :2])
+
+
+def test_several_sizes_and_batches(tmp_path):
+    sizes = [network(lambda x: nk.dense(x, WEIGHTS, axis=-1), normal(1, rows, 64))[0] for rows in (2, 3)]
+    model = nk.load(nk.compile(sizes, "metal-emulated", tmp_path, max_batch=4))
+    for x in (normal(4, 3, 64), normal(1, 2, 64)):
+        assert_matches(model(x), x @ WEIGHTS.T)
 
 
 def test_a_run_with_a_step_on_the_cpu_is_not_enqueued(tmp_path):
