@@ -1,7 +1,6 @@
 """Estimates, in cycles, of how long a product takes under a tiling."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from netkiln.schedules.cpu.loops import ceil_div
 from netkiln.schedules.gpu.product import Division
@@ -10,27 +9,9 @@ from netkiln.targets.gpu.description import Gpu
 
 _FLOAT, _CACHE_LINE = 4, 128
 
-
-class _Prices(NamedTuple):
-    #: Instructions: for a load, to find a tap's pixel, for each vector of results, to stage a chunk, and to start.
-    load: float = 1.5
-    tap: float = 10
-    result: float = 25
-    gather: float = 25
-    start: float = 50
-    #: Cycles of the nearest cache: for any load by a warp, for each line that it touches, and for shared memory.
-    access: float = 2
-    line: float = 1
-    shared: float = 2.5
-    #: Cycles to add one more slice's sums, to pass a barrier, and to start a block.
-    merge: float = 8
-    barrier: float = 100
-    block: float = 30
-    #: The bottlenecks combine as a norm with this exponent: 1 if they never overlapped, large if they always did.
-    overlap: float = 1.7
-
-
-_PRICES = _Prices()
+#: Cycles, fitted to the times of about 3,500 kernels on an NVIDIA H200: for a warp's multiply-add and its load, for each
+#: cache line that a load touches, for each instruction of one thread, and for each term of a final sum.
+_MULTIPLY_ADD, _LOAD, _LINE, _INSTRUCTION, _MERGE = 0.6, 6.6, 0.95, 1.5, 9
 
 
 def product_cycles(work: Division, gpu: Gpu, producers: Sequence[StageSpec] = ()) -> float:
@@ -44,48 +25,30 @@ def product_cycles(work: Division, gpu: Gpu, producers: Sequence[StageSpec] = ()
     return cycles + 2 * (gpu.launch + 2 * gpu.latency) + 2 * transformed / (gpu.units * gpu.l2_bytes_per_cycle)
 
 
-def _on_gpu(work: Division, gpu: Gpu, fused_taps: int, prices: _Prices = _PRICES) -> float:
-    """The busiest unit is bound by its instructions, its nearest cache, the L2 cache, or by waiting for loads."""
-    tiling, matrices = work.tiling, work.matrices
+def _on_gpu(work: Division, gpu: Gpu, fused_taps: int) -> float:
+    """The work of the busiest unit, plus the time that one thread takes however idle the unit is."""
+    tiling = work.tiling
     blocks, warps = ceil_div(work.blocks, gpu.units), ceil_div(tiling.threads, gpu.warp)
     turns, sums = work.chunk_turns * work.tap_turns, tiling.vectors * tiling.pixels
-    weight_loads, results = work.step * tiling.vectors, ceil_div(sums, tiling.slices)
-    gathers, is_split = work.gathers * tiling.staged, tiling.slices > 1
+    weight_loads, gathers = work.step * tiling.vectors, work.gathers * tiling.staged
+    multiply_adds, loads = turns * work.step * tiling.lanes * sums, turns * (weight_loads + tiling.pixels)
+    issuing = ceil_div(blocks * warps * gpu.warp, gpu.multiply_adds) * (multiply_adds * _MULTIPLY_ADD + loads * _LOAD)
 
-    instructions = (
-        turns * (work.step * tiling.lanes * sums + prices.load * (weight_loads + tiling.pixels))
-        + work.tap_turns * tiling.pixels * prices.tap * (matrices.taps > 1 and not tiling.staged)
-        + results * (prices.result + tiling.slices * tiling.lanes)
-        + gathers * (prices.gather + fused_taps * prices.tap)
-        + prices.start
-    )
-    issuing = ceil_div(blocks * warps * gpu.warp, gpu.multiply_adds) * instructions + blocks * prices.block
-
-    slices = min(ceil_div(gpu.warp, tiling.across * tiling.down), tiling.slices)  # those of one warp
-    weight_lines = slices * ceil_div(tiling.across * tiling.lanes * _FLOAT, _CACHE_LINE)
+    # What the threads of one warp span decides how many cache lines each of its loads touches.
+    slices = min(ceil_div(gpu.warp, tiling.across * tiling.down), tiling.slices)
     rows = min(ceil_div(gpu.warp, tiling.across), tiling.down)
+    weight_lines = slices * ceil_div(tiling.across * tiling.lanes * _FLOAT, _CACHE_LINE)
     input_lines = rows * ceil_div(slices * work.step * _FLOAT, _CACHE_LINE) if work.step > 1 else slices
-    input_access = prices.shared if tiling.staged else prices.access + input_lines * prices.line
-    accesses = (
-        turns * (weight_loads * (prices.access + weight_lines * prices.line) + tiling.pixels * input_access)
-        + gathers * (2 * fused_taps or 2) * (prices.access + work.step * prices.line)
-        + sums * (2 * prices.shared * is_split + (prices.access + rows * prices.line) / tiling.slices)
-    )
-
-    # Neighbouring taps of a window mostly find their pixels in the nearest cache.
-    fetched = tiling.width * matrices.taps + tiling.height * max(matrices.taps, fused_taps) ** 0.5
-    fetching = blocks * (fetched * matrices.depth + tiling.width * tiling.height) * _FLOAT / gpu.l2_bytes_per_cycle
+    lines = turns * (weight_loads * weight_lines + tiling.pixels * input_lines * (not tiling.staged))
+    lines += gathers * (2 * fused_taps or 2) * work.step + ceil_div(sums * rows, tiling.slices)
 
     in_flight = min(tiling.unroll, turns)
     registers = tiling.lanes * sums + min(in_flight * work.step * (tiling.lanes * tiling.vectors + tiling.pixels), 64)
-    resident = max(gpu.unit_registers // ((registers + 24) * warps * gpu.warp), 1)
-    rounds = turns / in_flight + gathers / (1 if fused_taps else 4) + 1
-    waiting = (
-        rounds * gpu.latency + results * tiling.slices * prices.merge + (is_split + tiling.staged) * prices.barrier
-    )
-
-    bounds = (issuing, blocks * warps * accesses, fetching, waiting * ceil_div(blocks, resident))
-    return float(gpu.launch + sum(bound**prices.overlap for bound in bounds) ** (1 / prices.overlap))
+    waves = ceil_div(blocks, max(gpu.unit_registers // ((registers + 24) * warps * gpu.warp), 1))
+    waiting = (turns / in_flight + gathers / (1 if fused_taps else 4) + 1) * gpu.latency
+    merging = ceil_div(sums, tiling.slices) * (4 + tiling.slices) * _MERGE
+    alone = (multiply_adds + loads + 10 * gathers * fused_taps) * _INSTRUCTION
+    return gpu.launch + issuing + blocks * warps * lines * _LINE + waves * (waiting + merging) + alone
 
 
 def _on_cpu(work: Division, gpu: Gpu) -> float:

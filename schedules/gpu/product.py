@@ -110,7 +110,7 @@ def _chunk_size(matrices: Matrices, gpu: Gpu, producers: Sequence[StageSpec]) ->
 def divide(specs: Sequence[StageSpec], tiling: GpuTiling, gpu: Gpu) -> Division | None:
     """None unless the group's last stage is a product."""
     matrices = as_matrices(plane_products(specs[-1], tiling.winograd) if tiling.winograd > 1 else specs[-1])
-    return matrices and Division(matrices, tiling, _chunk_size(matrices, gpu, specs[:-1]))
+    return Division(matrices, tiling, _chunk_size(matrices, gpu, specs[:-1])) if matrices else None
 
 
 def tiled_product(work: Division, sources: Sequence[Source]) -> hl.Func:

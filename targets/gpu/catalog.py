@@ -13,7 +13,15 @@ _DESKTOP = Gpu("opencl", units=32, features=("opencl",))
 
 GPUS = {
     # PTX for compute capability 6.1, which the driver compiles for any later GPU.
-    "cuda": Gpu("cuda", units=132, threads=512, shared_bytes=48 * KIB, features=("cuda", "cuda_capability_61")),
+    "cuda": Gpu(
+        "cuda",
+        units=132,
+        threads=512,
+        shared_bytes=48 * KIB,
+        latency=200,
+        launch=2700,
+        features=("cuda", "cuda_capability_61"),
+    ),
     "metal": _METAL,
     "metal-emulated": replace(_METAL, is_emulated=True),
     "opencl-desktop": _DESKTOP,

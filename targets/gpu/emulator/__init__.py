@@ -30,7 +30,7 @@ def compile_shaders(modules: Modules, target: Target, folder: Path) -> bytes:
             entries.append(f'{{"{name}", [](const emulator::place *at) {{ {call}; }}, {slots}, {int(has_barrier)}}},\n')
     table = f'extern "C" const emulator::entry halide_emulated_kernels[] = {{\n{"".join(entries)}{{}}}};\n'
     (folder / "shaders.cpp").write_text("".join([f"#include <{_HEADER.stem}>\n", *modules.texts, table]))
-    flags = ("-std=c++17", "-O1", "-w", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-strict-aliasing")
-    flags += ("-flax-vector-conversions=none", "-fmax-type-align=2")  # Metal's packed vectors need no alignment
+    flags = ["-std=c++17", "-O1", "-w", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-strict-aliasing"]
+    flags += ["-flax-vector-conversions=none", "-fmax-type-align=2"]  # Metal's packed vectors need no alignment
     clang(target.platform, *flags, "-I.", "-c", "shaders.cpp", folder=folder)
     return (folder / "shaders.o").read_bytes()
