@@ -9,8 +9,8 @@ from netkiln.targets.gpu.description import Gpu
 
 _FLOAT, _CACHE_LINE = 4, 128
 
-#: Cycles, fitted to the times of about 3,500 kernels on an NVIDIA H200: for a warp's multiply-add and its load, for each
-#: cache line that a load touches, for each instruction of one thread, and for each term of a final sum.
+#: Cycles, fitted to the times of about 3,500 kernels on an NVIDIA H200: for a warp's multiply-add and its load, for
+#: each cache line that a load touches, for each instruction of one thread, and for each term of a final sum.
 _MULTIPLY_ADD, _LOAD, _LINE, _INSTRUCTION, _MERGE = 0.6, 6.6, 0.95, 1.5, 9
 
 
