@@ -75,9 +75,11 @@ class Tournament:
 
         leaf = hl.RDom([(0, self.blocks)]).x
         key = key_of(*(winners[leaf, *procedure.row][part] for part in (0, 1)))
-        if excluded is not None:
-            key = hl.select(leaf % classes == excluded, NOTHING, key)
         procedure.assign(self.tree.at(self.first_leaf + leaf), key)
+        # An update of its own: as a select within the vectors above, this gave wrong code for ARMv7.
+        if excluded is not None:
+            leaf = hl.RDom([(0, self.blocks // classes)]).x * classes + excluded
+            procedure.assign(self.tree.at(self.first_leaf + leaf), NOTHING)
         if self.first_leaf:
             node = self.first_leaf - 1 - hl.RDom([(0, self.first_leaf)]).x
             procedure.assign(self.tree.at(node), self._best_child(node))

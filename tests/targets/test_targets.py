@@ -8,7 +8,7 @@ from ctypes.util import find_library
 import numpy as np
 import pytest
 from small_network import IMAGE, assert_right, expected, small_network
-from support import assert_matches, missing, models, network, normal, thorough
+from support import assert_matches, missing, models, network, normal, run, thorough
 
 import netkiln as nk
 from netkiln.targets.catalog import find_target, levels_for
@@ -183,3 +183,12 @@ def test_real_models_match_their_engines(need_emulator, file, target, on):
 
     result = nk.verify(models() / file, target, on=on, inputs=photo)
     assert result, result
+
+
+@pytest.mark.parametrize("target", ["arm64-linux", "armv7-linux", "wasm"])
+def test_detection_leaves_out_only_the_background(need_emulator, target):
+    need_emulator(target)
+    corners = np.arange(1024, dtype="float32")[None, :, None] + np.float32([0, 0, 0.5, 0.5])  # no two overlap
+    scores = np.random.default_rng(0).random((1, 1024, 2), "float32")
+    (rows,) = run(*network(lambda b, s: nk.detect(b, s, top_k=5, background=0), corners, scores), target=target)["y0"]
+    np.testing.assert_array_equal(rows[:, 1], np.sort(scores[0, :, 1])[:-6:-1])
