@@ -13,10 +13,11 @@ test: $(VENV)/.dev
 
 # What is too slow for every change. docs/targets.md lists the tools that it needs.
 PLACES ?= arm64-linux@ armv7-linux@ wasm@ x86-64@ x86-64-avx2@qemu:Haswell x86-64-sse41@qemu:Nehalem
+PORTABLE := tests/dsl/layers tests/dsl/detection
 thorough: $(VENV)/.dev
 	NETKILN_TEST_THOROUGH=1 $(MAKE) test TESTS=tests/targets
 	for place in $(PLACES); do \
-	    NETKILN_TEST_TARGET=$${place%@*} NETKILN_TEST_ON=$${place#*@} $(MAKE) test TESTS=tests/dsl/layers || exit; \
+	    NETKILN_TEST_TARGET=$${place%@*} NETKILN_TEST_ON=$${place#*@} $(MAKE) test TESTS="$(PORTABLE)" || exit; \
 	done
 
 # The four source folders form one package only once installed, and mypy and import-linter need a real tree.
