@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, wait
+from importlib.util import find_spec
 
 import halide as hl
 import loky
@@ -30,7 +31,8 @@ def compile_kernels(names: Mapping[Kernel, str]) -> dict[Kernel, CompiledKernel]
     objects = {kernel: code for kernel, key in keys.items() if kernel.is_builtin and (code := cache.fetch(key))}
     missing = {kernel: (symbols[kernel], name) for kernel, name in names.items() if kernel not in objects}
     console = Console(stderr=True)
-    is_quiet = not missing or not (console.is_jupyter or sys.stderr.isatty())
+    # In a notebook rich draws with ipywidgets, and warns without it.
+    is_quiet = not missing or not (find_spec("ipywidgets") if console.is_jupyter else sys.stderr.isatty())
     for kernel, code in track(
         _compile_all(missing), "Compiling kernels", len(missing), console=console, transient=True, disable=is_quiet
     ):

@@ -1,5 +1,7 @@
 """Makes objects into the libraries that each platform expects."""
 
+import sys
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,6 +9,7 @@ from netkiln.targets.platforms import Platform
 from netkiln.targets.toolchain import cc, zig
 
 _WASM_STACK_BYTES = 1 << 20
+_PATIENCE_SECONDS = 3
 
 
 def archive(platform: Platform, prefix: str, objects: Sequence[str], folder: Path) -> list[str]:
@@ -38,5 +41,15 @@ def link(platform: Platform, prefix: str, inputs: Sequence[str], exports: Sequen
             flags = ["-mexec-model=reactor", f"-Wl,-z,stack-size={_WASM_STACK_BYTES}"]
             flags += [f"-Wl,--export={name}" for name in (*exports, "malloc")]
     (folder / "exports.def").write_text(f"{listing}\n")
-    cc(platform, "-s", *inputs, *flags, "-o", library, folder=folder)
+    notice = threading.Timer(_PATIENCE_SECONDS, _explain_the_wait)
+    notice.start()
+    try:
+        cc(platform, "-s", *inputs, *flags, "-o", library, folder=folder)
+    finally:
+        notice.cancel()
     return made
+
+
+def _explain_the_wait() -> None:
+    if sys.stderr.isatty():
+        print("Linking. The first build for a platform also compiles its C library.", file=sys.stderr)

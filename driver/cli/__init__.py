@@ -1,6 +1,7 @@
 """The `netkiln` command. Each command imports the compiler only when it runs, which keeps `--help` quick."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -26,6 +27,21 @@ for command in (
     targets.cache,
 ):
     app.command()(command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"netkiln {version('netkiln')}, with Halide {version('halide')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Prints the version.")] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -57,5 +57,10 @@ def tune(
         print_table("Faster schedules", ["group", ">speed"], rows)
     print(f"{result.tried} candidates tried, {result.remembered} remembered, {result.rejected} rejected")
     before, after = units.milliseconds(result.default_seconds), units.milliseconds(result.tuned_seconds)
-    print(f"{before} ms by default, {after} ms tuned" if result.changed else f"Nothing beat the default's {before} ms")
+    if result.changed:
+        print(f"{before} ms by default, {after} ms tuned")
+    elif result.tried or result.remembered:
+        print(f"Nothing beat the default's {before} ms")
+    else:
+        print(f"The default takes {before} ms. No other schedule was tried; a longer --budget may leave time for some")
     print(f"Built {result.folder}; to build it again, give --schedule {result.folder / 'schedule.json'}")
