@@ -90,7 +90,7 @@ def elementwise(formula: Formula) -> ElementwiseFunction:
 
     >>> @nk.elementwise
     ... def squared_relu(x, scale=1.0):
-    ...     return hl.max(x, 0) * x * scale
+    ...     return hl.max(x, 0) * x * hl.f32(scale)
     >>> y = squared_relu(x, scale=0.5)
     """
     return ElementwiseFunction(formula)
