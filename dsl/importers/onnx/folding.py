@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from netkiln.dsl.importers.common import Node
-from netkiln.dsl.types import Array
+from netkiln.dsl.types import MAX_RANK, Array
 
 #: The operators of shape arithmetic, besides the views, which NumPy does anyway.
 _FOLDED = frozenset(
@@ -57,6 +57,8 @@ def fold(node: Node, inputs: Sequence[Array | None]) -> list[Array] | None:
     largest_result = sum(sizes) if node.operator == "Concat" else math.prod(sizes)  # as they may broadcast
     is_small = max(sizes, default=0) <= _MOST_ELEMENTS and largest_result <= _MOST_ELEMENTS**2
     if node.operator not in _FOLDED or not is_small or "broadcast" in node.attributes:
+        return None
+    if abs(node.attributes.get("axis", 0)) > MAX_RANK:  # the reference Concat would add axes until it has that one
         return None
     from onnx.reference import ReferenceEvaluator  # slow to import, and most files never need it
 

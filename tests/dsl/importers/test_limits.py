@@ -105,6 +105,7 @@ CASES = {
         "limit",
     ),
     "onnx scale that overflows": (onnx_text('y = Resize(x, "", s)', "<float[4] s = {1, 1, 3e38, 1}>"), "resized"),
+    "onnx axis while folding": (onnx_text(f"s = Shape(x) y = Concat<axis = {HUGE}>(s, s)"), "outside"),
     "onnx absent operand": (onnx_text('y = Min("")'), "Min"),
     "tflite range": (tflite("RANGE", 0, HUGE, 1, shape=None), "limit"),
     "tflite resize": (tflite("RESIZE_NEAREST_NEIGHBOR", [HUGE, 2]), "limit"),
