@@ -97,7 +97,7 @@ class _Reference:
     """An outside engine's results, each from a process of its own."""
 
     def __init__(self, name: str, job: Job, net: Network) -> None:
-        self.name, self.engine, self.job, self.net = name, engines.PEERS[name], job, net
+        self.name, self.engine, self.job, self.net = name, engines.PEERS[name], replace(job, is_oracle=True), net
 
     def outputs(self) -> Tensors:
         return self._ask(self.job, is_traced=False)

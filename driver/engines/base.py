@@ -23,6 +23,8 @@ class Job:
     is_batched: bool = True
     #: Where a netkiln build runs, as `nk.load` takes it.
     on: str | None = None
+    #: Whether only its results matter, and not its speed.
+    is_oracle: bool = False
 
 
 class Engine(ABC):

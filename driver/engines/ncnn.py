@@ -16,13 +16,14 @@ class Ncnn(Engine):
     module = package = "ncnn"
     suffixes = (".param",)
 
-    def __init__(self, job: Job, is_packed: bool = True) -> None:
+    def __init__(self, job: Job) -> None:
         ncnn = self.library()
         self.net = ncnn.Net()
         options = self.net.opt
         options.use_fp16_packed = options.use_fp16_storage = options.use_fp16_arithmetic = False
         options.use_bf16_storage = options.use_vulkan_compute = False
-        options.num_threads, options.use_packing_layout = job.threads, is_packed
+        options.num_threads = job.threads
+        options.use_packing_layout = not job.is_oracle  # its packed int8 kernels stray from its plain ones
         if self.net.load_param(str(job.path)) or self.net.load_model(str(weights_file(job.path, ".bin"))):
             raise RunError(f"it cannot load {job.path.name}")
         self.blobs = {blob.name for blob in self.net.blobs()}
@@ -53,7 +54,7 @@ class Ncnn(Engine):
 
     @classmethod
     def trace(cls, job: Job) -> dict[str, Array]:
-        engine = cls(job, is_packed=False)  # its packed int8 kernels stray from its plain ones
+        engine = cls(job)
         engine.outputs = [name for name in job.outputs if name in engine.blobs]
         return dict(zip(engine.outputs, engine._extract(engine.items[0], keep=True), strict=True))
 
