@@ -93,6 +93,9 @@ class Network:
         self.names[name] = tensor
         return tensor
 
+    def __repr__(self) -> str:
+        return f"<Network {self.name!r}: {len(self.layers())} layers, {list(self.inputs)} -> {list(self.outputs)}>"
+
     def __getitem__(self, name: str) -> Tensor:
         if name not in self.names:
             close = difflib.get_close_matches(name, self.names)
