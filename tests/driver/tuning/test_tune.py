@@ -7,6 +7,7 @@ from support import assert_matches, network, normal
 import netkiln as nk
 from netkiln import compiler
 from netkiln.schedules.alternatives import alternatives
+from netkiln.schedules.blueprint import Blueprint
 from netkiln.schedules.plan import plan_network
 from netkiln.schedules.records import GroupSchedule
 from netkiln.targets.catalog import host
@@ -32,7 +33,7 @@ def with_poor_default(monkeypatch, net, candidates):
     good = plan_network(net, host(), schedule="default")
     rivals = {g.name: alternatives(good, g)[: candidates.get(g.name, 0)] for g in good.groups}
     poor = tuple(replace(g, schedule=NAIVE) if g.name in candidates else g for g in good.groups)
-    monkeypatch.setattr(search, "plan_network", lambda *_: replace(good, groups=poor))
+    monkeypatch.setattr(search, "plan_library", lambda *_: Blueprint.of(replace(good, groups=poor)))
     monkeypatch.setattr(search, "alternatives", lambda _, group: rivals[group.name])
     return rivals
 
@@ -41,14 +42,15 @@ def sabotage(monkeypatch, name, schedule, damage):
     """Applies `damage` to the arguments of one candidate's step, in every build that has it."""
     assemble = compiler.assemble
 
-    def damaged(plan, compiled):
-        program = assemble(plan, compiled)
-        pairs = zip(program.steps, plan.groups, strict=True)
+    def damaged(blueprint, compiled):
+        program = assemble(blueprint, compiled)
+        (level,), (plan,) = program.levels, blueprint.plans
+        pairs = zip(level.entries[0], plan.groups, strict=True)
         steps = [
             replace(s, arguments=damage(*s.arguments)) if (g.name, g.schedule) == (name, schedule) else s
             for s, g in pairs
         ]
-        return replace(program, steps=steps)
+        return replace(program, levels=[replace(level, entries=[steps])])
 
     monkeypatch.setattr(compiler, "assemble", damaged)
 
