@@ -46,7 +46,7 @@ def form_stages(net: Network, placement: Placement, fuse: bool) -> list[Stage]:
             result_of.get(reader) if isinstance(reader.layer, Elementwise) else None for reader in tensor.readers
         }
         result = results.pop() if fuse and len(results) == 1 and tensor not in outputs else None
-        if result in placement.copies and not isinstance(tensor.layer, View):
+        if tensor in placement.copies or (result in placement.copies and not isinstance(tensor.layer, View)):
             result = None
         result_of[tensor] = result if result and _can_join(tensor, members[result]) else tensor
         members[result_of[tensor]].append(tensor)

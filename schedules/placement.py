@@ -36,7 +36,7 @@ class Placement:
     places: dict[Tensor, Place] = field(default_factory=dict)
     #: Views and concatenations that are complete as soon as their inputs are, and so run no kernel.
     free: set[Tensor] = field(default_factory=set)
-    #: Copies that exist to change the layout. Fusing one into its producer would undo that.
+    #: Copies that exist to change the layout. Fusing one into a neighbour would undo that.
     copies: set[Tensor] = field(default_factory=set)
 
 
@@ -55,12 +55,15 @@ class _Placer:
         self.places = self.result.places
         #: The layout that each tensor would choose, given those of its inputs.
         self.wishes: dict[Tensor, Layout] = {}
+        #: The axis that a tiled layer's vectors run along, for it and the elementwise layers that may fuse into it.
+        self.vector_axes: dict[Tensor, int] = {}
         #: Views that their input's wish cannot express.
         self.awkward: set[Tensor] = set()
 
     def place(self) -> Placement:
         self._place_ports()
         for tensor in self.net.layers():
+            self._note_vector_axis(tensor)
             self._make_vector_reads_contiguous(tensor)
             self.wishes[tensor] = self._wish(tensor)
         for tensor in reversed(self.net.layers()):
@@ -93,11 +96,26 @@ class _Placer:
         self.wishes[copy] = ordered(copy.type, order, self.lanes) if order else ordered(copy.type, ())
         return copy
 
+    def _note_vector_axis(self, tensor: Tensor) -> None:
+        axis = channel_axis(tensor.layer, tensor.type)
+        if isinstance(tensor.layer, Elementwise) and self.lanes > 1:
+            producers = (source for source in tensor.inputs if source.shape == tensor.shape)
+            axis = next((self.vector_axes[source] for source in producers if source in self.vector_axes), None)
+        if axis is not None:
+            self.vector_axes[tensor] = axis
+
+    def _residual_reads(self, tensor: Tensor) -> dict[int, int]:
+        """A residual laid out along another axis would be gathered. For the caller's own, that beats a copy."""
+        if not isinstance(tensor.layer, Elementwise) or (axis := self.vector_axes.get(tensor)) is None:
+            return {}
+        whole = (pair for pair in enumerate(tensor.inputs) if pair[1].shape == tensor.shape and not pair[1].is_constant)
+        return {position: axis for position, source in whole if self.wishes[source].has_slack}
+
     def _make_vector_reads_contiguous(self, tensor: Tensor) -> None:
         inputs = list(tensor.inputs)
         types = [source.type for source in inputs]
         reads = vector_reads(tensor.layer, types, tensor.type)
-        reads |= self._dot_reads(tensor)
+        reads |= self._dot_reads(tensor) | self._residual_reads(tensor)
         for position, axis in (reads | ({0: 1} if is_deep_window(tensor.layer, types) else {})).items():
             source = inputs[position]
             if source.is_constant or self.lanes == 1:
@@ -113,7 +131,7 @@ class _Placer:
         return {0: axis} if axis is not None and dot_terms(tensor, self.result.arithmetic) > 1 else {}
 
     def _wish(self, tensor: Tensor) -> Layout:
-        if (axis := channel_axis(tensor.layer, tensor.type)) is not None:
+        if (axis := self.vector_axes.get(tensor)) is not None:
             return ordered(tensor.type, innermost(axis, tensor.rank), self.lanes)
         sources = [source for source in tensor.inputs if not source.is_constant]
         if isinstance(tensor.layer, View):

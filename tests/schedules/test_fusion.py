@@ -103,3 +103,20 @@ def test_a_scale_chained_to_a_convolution_stays_within_the_callers_buffer():
     assert [len(group.stages) for group in plan_network(net, find_target("host")).groups] == [2]
     actual = run(net, {"x0": between_guard_pages(image)})["y0"]
     assert_matches(actual, reference.conv(np.tanh(image.transpose(0, 3, 1, 2)), weights))
+
+
+def test_a_residual_in_another_layout_is_turned_once():
+    weights = normal(42, 42) / 6
+
+    def layers(module, conv, dense):
+        def function(x):
+            x = module.reshape(conv(x, WEIGHTS), (1, 16, 42))
+            for _ in range(2):
+                x = x + dense(x)
+            return module.tanh(x)
+
+        return function
+
+    ours = layers(nk, nk.conv, lambda x: nk.dense(x, weights, axis=-1))
+    assert stages(ours) == ["conv", "identity", "dense+add", "dense+add+tanh"]
+    check(ours, layers(np, reference.conv, lambda x: x @ weights.T), IMAGE)
