@@ -46,7 +46,8 @@ def can_chain(producer: Stage, consumer: Stage) -> bool:
         return False
     if any(node.layer.strict_float or node.layer.has_schedule for spec in (first, second) for node in spec.nodes):
         return False
-    if not first.window and first.shape[1] >= _MANY_CHANNELS and not first.operands[0].layout.is_contiguous(1):
+    is_planar = any(operand.type.rank == 4 and not operand.layout.is_contiguous(1) for operand in first.operands[:1])
+    if not first.window and first.shape[1] >= _MANY_CHANNELS and is_planar:
         return False  # alone it can transpose in registers, where a chain would gather
     is_dense = isinstance(second.anchor, Conv) and second.anchor.groups == 1
     if first.window or isinstance(first.anchor, Recode):
