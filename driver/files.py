@@ -31,3 +31,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             new.replace(real)
     except OSError as error:
         raise NetkilnError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def beside(path: Path, suffix: str) -> Path:
+    """The file with the stem of `path` and `suffix`, in upper or lower case."""
+    twins = [path.with_suffix(suffix), path.with_suffix(suffix.upper())]
+    return next((twin for twin in twins if twin.exists()), twins[0])

@@ -58,11 +58,6 @@ class Engine(ABC):
         raise NotImplementedError
 
 
-def weights_file(description: Path, suffix: str) -> Path:
-    lower = description.with_suffix(suffix)
-    return lower if lower.exists() else description.with_suffix(suffix.upper())
-
-
 def paired(wanted: Sequence[str], own: Sequence[str]) -> list[str]:
     """An engine's names for the `wanted` tensors: the same ones, or those in the same places if it renamed them."""
     if set(wanted) <= set(own):

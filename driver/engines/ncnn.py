@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from netkiln.engines.base import Engine, Job, paired, weights_file
+from netkiln.engines.base import Engine, Job, paired
 from netkiln.errors import RunError
+from netkiln.files import beside
 from netkiln.targets.runners import Array
 
 
@@ -24,7 +25,7 @@ class Ncnn(Engine):
         options.use_bf16_storage = options.use_vulkan_compute = False
         options.num_threads = job.threads
         options.use_packing_layout = not job.is_oracle  # its packed int8 kernels stray from its plain ones
-        if self.net.load_param(str(job.path)) or self.net.load_model(str(weights_file(job.path, ".bin"))):
+        if self.net.load_param(str(job.path)) or self.net.load_model(str(beside(job.path, ".bin"))):
             raise RunError(f"it cannot load {job.path.name}")
         self.blobs = {blob.name for blob in self.net.blobs()}
         names = paired(list(job.inputs), self.net.input_names())

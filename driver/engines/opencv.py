@@ -3,7 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from netkiln.engines.base import Engine, Job, feeds, paired, weights_file
+from netkiln.engines.base import Engine, Job, feeds, paired
+from netkiln.files import beside
 from netkiln.targets.runners import Array
 
 
@@ -15,7 +16,7 @@ class OpenCv(Engine):
     def __init__(self, job: Job) -> None:
         cv2 = self.library()
         cv2.setNumThreads(job.threads)
-        self.net = cv2.dnn.readNetFromCaffe(str(job.path), str(weights_file(job.path, ".caffemodel")))
+        self.net = cv2.dnn.readNetFromCaffe(str(job.path), str(beside(job.path, ".caffemodel")))
         self.inputs, self.layers = feeds(job, list(job.inputs)), job.outputs
         if not set(job.outputs) <= set(self.net.getUnconnectedOutLayersNames()):
             writers = _last_writers(job.path)

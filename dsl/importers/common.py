@@ -149,12 +149,6 @@ def check_file(path: Path) -> None:
         raise ModelFileError(f"{path} is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`")
 
 
-def beside(path: Path, suffix: str) -> Path:
-    """The file with the stem of `path` and `suffix`, in upper or lower case."""
-    twins = [path.with_suffix(suffix), path.with_suffix(suffix.upper())]
-    return next((twin for twin in twins if twin.exists()), twins[0])
-
-
 def unread(nodes: Sequence[Node]) -> list[str]:
     """The outputs of a graph whose format does not declare them: all that no node reads."""
     read = {name for node in nodes for name in node.inputs}

@@ -38,10 +38,10 @@ def schedule_chain(stages: Sequence[StageFuncs], schedule: GroupSchedule, thread
     else:
         if isinstance(last.spec.anchor, AlongAxes):
             loops = schedule_folds(last, tiling)
+        elif tiling.transposed:
+            loops = schedule_transposing(last, tiling)
         else:
-            loops = (
-                schedule_transposing(last, tiling) if tiling.transposed else schedule_tiles(last, tiling, last.extents)
-            )
+            loops = schedule_tiles(last, tiling, last.extents)
         if tiling.prefetch:
             passes, loops = (loops[:-1], loops[-1:]) if tiling.outer == "channels" else ([], loops)
             prefetch_weights(last.steps[0], last, tiling.width, last.result, passes)

@@ -48,7 +48,7 @@ def schedule_folds(stage: StageFuncs, tiling: Tiling) -> list[Loop]:
         if step.has_update_definition():
             terms = [step.rvars(0)[layer.axes.index(axis)] for axis in order if axis in layer.axes]
             if across_rows:
-                step.update().reorder(*[*in_vectors(step.update(), at[tiling.axis], tiling, ROUND_UP), *terms])
+                step.update().reorder(*in_vectors(step.update(), at[tiling.axis], tiling, ROUND_UP), *terms)
                 for term in terms if is_short else ():
                     step.update().unroll(term)
             elif tiling.width > 1:
@@ -61,8 +61,8 @@ def schedule_folds(stage: StageFuncs, tiling: Tiling) -> list[Loop]:
 def _fold_in_lanes(total: hl.Func, terms: list[hl.RVar], tiling: Tiling, level: hl.LoopLevel) -> None:
     """Keeps a partial result in each lane, and folds the lanes together at the end."""
     outer, inner = hl.RVar("chunk"), hl.RVar("within")
-    total.update().split(terms[0], outer, inner, tiling.width, GUARD).reorder(*[inner, outer, *terms[1:]])
+    total.update().split(terms[0], outer, inner, tiling.width, GUARD).reorder(inner, outer, *terms[1:])
     partial = total.update().rfactor(inner, lane)
     partial.compute_at(level).vectorize(lane)
-    partial.update().reorder(*[lane, outer, *terms[1:]]).vectorize(lane)
+    partial.update().reorder(lane, outer, *terms[1:]).vectorize(lane)
     total.update().atomic().vectorize(inner)

@@ -49,7 +49,8 @@ def unrolled(func: hl.Func, loops: Sequence[Loop], tiling: Tiling) -> tuple[list
 def in_registers(sums: hl.Func, channel: hl.Var, pixels: Sequence[hl.Var], tiling: Tiling) -> list[hl.Var]:
     """Unrolls an accumulator over one tile. Returns the loops of the tile, for ordering against the reduction's."""
     others = [variable for variable in sums.args() if variable.name() != channel.name()]
-    sums.reorder_storage(*[channel, *others]) if others else None
+    if others:
+        sums.reorder_storage(channel, *others)
     sums.bound_extent(channel, tiling.width).store_in(hl.MemoryType.Stack)
     for stage in (sums, sums.update()):
         tile = [*in_vectors(stage, channel, tiling, ROUND_UP), *pixels]

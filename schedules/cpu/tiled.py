@@ -55,7 +55,7 @@ def schedule_tiles(
     loops = [panels, *loops] if tiling.outer == "pixels" else [*loops, panels]
     used = {loop.variable.name() for loop in loops} | outside
     single = [variable for variable in at if variable.name() not in used]
-    func.reorder(*[*tile, *inner, *single, *(loop.variable for loop in loops), *outer])
+    func.reorder(*tile, *inner, *single, *(loop.variable for loop in loops), *outer)
 
     if spec.channel_axis is not None:  # the tests that would be peeled off are few and well predicted
         func.never_partition_all()
@@ -78,7 +78,7 @@ def schedule_tiles(
         if spec.channel_axis is not None:
             order_reduction(sums, tile, spec, tiling, meets_padding=True)
         else:
-            sums.update().reorder(*[*tile, *sums.rvars(0)])
+            sums.update().reorder(*tile, *sums.rvars(0))
     return loops
 
 
@@ -118,4 +118,4 @@ def order_reduction(sums: hl.Func, tile: list[hl.Var], spec: StageSpec, tiling: 
             sums.update().unroll(tap)
         elif spec.packs_weights and spec.anchor_inputs[1].shape[1] <= _SHORT_RUN and not tiling.prefetch:
             sums.update().unroll(terms[0])
-    sums.update().reorder(*[*tile, *terms])
+    sums.update().reorder(*tile, *terms)

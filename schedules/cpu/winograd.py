@@ -72,7 +72,7 @@ def schedule_winograd(stage: StageFuncs, tiling: Tiling, threads: hl.Expr | None
     products.bound_extent(tile_x, tiles.across).bound_extent(tile_y, tiles.down).bound_storage(tile_x, tiles.across | 1)
     tile = in_vectors(products, c, tiling, ROUND_UP)
     inner, passes = unrolled(products, [Loop(tile_x, tiles.across), Loop(tile_y, tiles.down)], tiling)
-    products.reorder(*[*tile, *inner, c, tile_x, tile_y, plane_x, plane_y, n]).never_partition_all()
+    products.reorder(*tile, *inner, c, tile_x, tile_y, plane_x, plane_y, n).never_partition_all()
     sums.compute_at(products, c)
     order_reduction(sums, in_registers(sums, c, [tile_x, tile_y], tiling), stage.spec, tiling, layer.skips_padding)
 
@@ -98,7 +98,7 @@ def _transform_input(stage: StageFuncs, tiling: Tiling, lanes: int) -> None:
         lifted.reorder(lane, plane_y, tile_x, c, tile_y).reorder_storage(tile_x, c, plane_y, tile_y, n)
         return
     count = min(vector_width(depth, lanes), depth)
-    lifted.split(c, c, lane, count, SHIFT).vectorize(lane).reorder(*[lane, *planes, c, tile_x, tile_y])
+    lifted.split(c, c, lane, count, SHIFT).vectorize(lane).reorder(lane, *planes, c, tile_x, tile_y)
     # An odd number of vectors in a row keeps the planes from sharing cache sets.
     lifted.bound_storage(c, round_up(depth, count) // count * count + (count if depth % (8 * lanes) == 0 else 0))
     if tiling.winograd.width > 1:

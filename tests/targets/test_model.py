@@ -1,8 +1,6 @@
 """Loading and calling a build from Python."""
 
-import ctypes
 import json
-import mmap
 import os
 import shutil
 import subprocess
@@ -12,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import reference
-from support import assert_matches, network, normal
+from support import assert_matches, between_guard_pages, network, normal
 
 import netkiln as nk
 
@@ -119,15 +117,6 @@ def test_keep_makes_every_layer_readable(folder, tmp_path):
         nk.load(folder).tensor("conv")
 
 
-def before_a_guard_page(array):
-    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), "uint8")
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + size), mmap.PAGESIZE, 0) == 0
-    copy = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
-
-
 def test_no_kernel_reads_past_the_callers_buffers(tmp_path):
     taps, mix = normal(5, 1, 3, 3), normal(5, 5, 1, 1)
     images = [normal(1, 3, width, 5) for width in (1, 2, 7, 16, 17)]
@@ -140,7 +129,7 @@ def test_no_kernel_reads_past_the_callers_buffers(tmp_path):
         return function
 
     net, inputs = network(heads(nk, nk.conv, lambda x: nk.depthwise_conv(x, taps, stride=2, padding=1)), *images)
-    outputs = nk.load(nk.compile(net, out=tmp_path)).run({name: before_a_guard_page(x) for name, x in inputs.items()})
+    outputs = nk.load(nk.compile(net, out=tmp_path)).run({name: between_guard_pages(x) for name, x in inputs.items()})
     expected = heads(np, reference.conv, lambda x: reference.conv(x, taps, stride=2, pads=1, groups=5))(*images)
     for actual, wanted in zip(outputs.values(), expected, strict=True):
         assert_matches(actual, wanted)

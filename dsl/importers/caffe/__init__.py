@@ -14,6 +14,7 @@ from netkiln.dsl.importers.caffe.table import OPERATORS as OPERATORS
 from netkiln.dsl.importers.common import Graph, Node, Port, Request, blamed, require
 from netkiln.dsl.network import Network
 from netkiln.errors import ModelFileError
+from netkiln.files import beside
 
 #: Fields that matter only in training, or only choose among implementations or reports.
 _INERT = {
@@ -112,7 +113,7 @@ def _renamed(nodes: Sequence[Node], inputs: Sequence[str]) -> list[Node]:
 
 def _with_weights(graph: Graph, needed: Sequence[Node], request: Request) -> Graph:
     """Appends each layer's blobs to its inputs."""
-    path = common.beside(request.path, ".caffemodel")
+    path = beside(request.path, ".caffemodel")
     weighted_nodes = [node for node in needed if _lacks_inputs(node, request)]
     blobs = read_caffemodel(path) if weighted_nodes or path.exists() else {}
     if missing := [node.name for node in weighted_nodes if node.name not in blobs]:

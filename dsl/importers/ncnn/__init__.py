@@ -14,6 +14,7 @@ from netkiln.dsl.importers.ncnn.weights import Stored, WeightFile
 from netkiln.dsl.network import Network
 from netkiln.dsl.types import Array
 from netkiln.errors import ModelFileError
+from netkiln.files import beside
 
 
 def read(request: Request) -> Network:
@@ -85,7 +86,7 @@ def _weights(
     # Unknown layers past a cut may well have weights. The rest of the file then goes unread, and unchecked.
     is_cut = bool(unknown) and unknown[0] > last and not any(id(layers[index][0]) in used for index in unknown)
 
-    path = common.beside(request.path, ".bin")
+    path = beside(request.path, ".bin")
     file = WeightFile(path)
     constants: dict[str, Array] = {}
     for node, arrays in layers[: unknown[0]] if is_cut else layers:
