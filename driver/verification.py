@@ -172,8 +172,7 @@ def _first_fault(net: Network, fused: Plan, reference: _Reference, limit: float,
     gaps = distances(group_results(fused, reference.job.inputs, on=on), layers, tables)
     for group in fused.groups:
         if gaps.get(group.name, 0) > limit:
-            kinds = [node.layer.kind for stage in group.stages for node in stage.spec.nodes]
-            return Fault(group.name, kinds, gaps[group.name], only_when_fused=True)
+            return Fault(group.name, group.kinds, gaps[group.name], only_when_fused=True)
     return None
 
 

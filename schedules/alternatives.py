@@ -22,7 +22,7 @@ def alternatives(plan: Plan, group: Group) -> list[GroupSchedule]:
         return gpu.alternatives(group, plan.target.gpu)
     if group.schedule.method != "tiled":
         return []
-    ranked = ranked_schedules(tuple(stage.spec for stage in group.stages), plan.machine, _CONSIDERED)
+    ranked = ranked_schedules(group.specs, plan.machine, _CONSIDERED)
     seen: Counter[Hashable] = Counter()
     promise = {}
     for cycles, schedule in ranked:

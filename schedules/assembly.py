@@ -10,7 +10,7 @@ from netkiln.schedules.blueprint import Blueprint
 from netkiln.schedules.groups import Group
 from netkiln.schedules.kernel import Kernel, ObjectCode
 from netkiln.schedules.layout import ALIGNMENT
-from netkiln.schedules.packing import pack
+from netkiln.schedules.packing import pack, packed_form
 from netkiln.schedules.placement import Storage
 from netkiln.schedules.plan import Plan
 from netkiln.schedules.sharing import fingerprint
@@ -79,9 +79,8 @@ def _entry(name: str, levels: list["_Addresses"]) -> Entry:
 
 
 def _summary(group: Group, plan: Plan) -> StepSummary:
-    layers = [tensor.layer.kind for stage in group.stages for tensor in stage.layers if tensor.layer]
     moved = sum(read.operand.type.nbytes for read in _reads(group, plan)) + group.stages[-1].result.nbytes
-    return StepSummary(group.name, layers, sum(stage.spec.operations for stage in group.stages), moved)
+    return StepSummary(group.name, group.kinds, group.operations, moved)
 
 
 class _Read(NamedTuple):
@@ -128,8 +127,7 @@ class _Weights:
         return self._offsets[self._key(read)]
 
     def _key(self, read: _Read) -> Hashable:
-        panel = read.operand.layout.panel
-        return self._identity(read.tensor), (panel, read.spec.weight_form) if panel else read.operand
+        return self._identity(read.tensor), packed_form(read.spec, read.position)
 
 
 class _Addresses:

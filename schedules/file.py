@@ -69,8 +69,7 @@ def schedule_json(plan: "Plan") -> str:
 
 
 def _identity(stage: Stage) -> Entry:
-    layers = "+".join(node.layer.kind for node in stage.spec.nodes)
-    return {"name": stage.name, "layers": layers, "shape": list(stage.spec.shape)}
+    return {"name": stage.name, "layers": "+".join(stage.spec.kinds), "shape": list(stage.spec.shape)}
 
 
 def read_groups(path: Path, stages: Sequence[Stage], machine: Machine) -> list[Group]:
@@ -166,7 +165,7 @@ def _apply_pattern(pattern: Any, where: str, groups: list[Group], machine: Machi
 def _edited(group: Group, changes: Entry, per_stage: Sequence[Entry], machine: Machine) -> Group:
     if machine.gpu:
         return gpu.edited(group, changes, machine.gpu)
-    where, specs = f"group {group.name!r}", [stage.spec for stage in group.stages]
+    where, specs = f"group {group.name!r}", group.specs
     tilings = []
     for spec, tiling, entry in zip(specs, group.schedule.stages, per_stage, strict=True):
         given = {key: value for key, value in entry.items() if key in _TILING}

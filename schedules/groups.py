@@ -12,6 +12,7 @@ from netkiln.dsl.tensor import Tensor
 from netkiln.schedules.fusion import Stage
 from netkiln.schedules.kernel import Kernel
 from netkiln.schedules.records import GroupSchedule
+from netkiln.schedules.spec import StageSpec
 from netkiln.targets.description import Target
 
 _MANY_CHANNELS = 16
@@ -27,13 +28,25 @@ class Group:
         return self.stages[-1].name
 
     @property
+    def specs(self) -> tuple[StageSpec, ...]:
+        return tuple(stage.spec for stage in self.stages)
+
+    @property
+    def kinds(self) -> list[str]:
+        return [kind for spec in self.specs for kind in spec.kinds]
+
+    @property
+    def operations(self) -> int:
+        return sum(spec.operations for spec in self.specs)
+
+    @property
     def arguments(self) -> list[Tensor]:
         """The tensors that the kernel reads from memory, then the one that it writes."""
         read = [tensor for index, stage in enumerate(self.stages) for tensor in stage.operands[index > 0 :]]
         return [*read, self.stages[-1].result]
 
     def kernel(self, target: Target) -> Kernel:
-        return Kernel(tuple(stage.spec for stage in self.stages), self.schedule, target)
+        return Kernel(self.specs, self.schedule, target)
 
 
 def can_chain(producer: Stage, consumer: Stage) -> bool:

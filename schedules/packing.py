@@ -1,6 +1,7 @@
 """Constants, rearranged at compile time into the order in which a kernel reads them."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -41,6 +42,15 @@ def _in_panels(weights: TensorType, tiling: Tiling, terms: int) -> Layout:
     tap_strides = [panel * depth * math.prod(taps[axis + 1 :]) for axis in range(len(taps))]
     strides = (panel * depth * math.prod(taps), panel, *tap_strides)
     return Layout(strides, (round_up(round_up(outputs, tiling.width), panel), depth, *taps), panel=panel, terms=terms)
+
+
+def packed_form(spec: StageSpec, position: int) -> Hashable:
+    """All that `pack` goes by, but for the zeros after the last panel. Kernels share the constants of one form."""
+    operand, anchor = spec.operands[position], spec.anchor
+    if not operand.layout.panel:
+        return operand
+    transform = anchor.weight_transform().tobytes() if isinstance(anchor, WinogradConv) else None
+    return operand.type.dtype, operand.layout.panel, operand.layout.terms, transform
 
 
 def pack(values: Array, spec: StageSpec, position: int) -> Array:

@@ -2,6 +2,7 @@
 
 A packed form is an algorithm, such as a Winograd tile, and a width of panel. For each set of weights the plans take the
 form that costs them least together. A register tile can read panels of another width than its own, at some cost.
+Levels whose dot products take different numbers of terms cannot share.
 """
 
 import hashlib
@@ -55,7 +56,7 @@ def share_weights(plans: Sequence[Plan]) -> list[Plan]:
             for index, stage in enumerate(group.stages):
                 is_packed = stage.spec.packs_weights and group.schedule.method == "tiled"
                 if is_packed and stage.operands[WEIGHTS].nbytes >= _LEAST_BYTES:
-                    uses[fingerprint(stage.operands[WEIGHTS])].append(_Use(number, position, index))
+                    uses[fingerprint(stage.operands[WEIGHTS]), stage.spec.terms].append(_Use(number, position, index))
     for sharers in uses.values():
         # Wider vectors are what most machines have, so their level counts for more.
         weights = [plans[use.plan].target.cpu.lanes() for use in sharers]

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from netkiln.dsl.layer import Layer
 from netkiln.dsl.layers.window import Window
-from netkiln.dsl.layers.winograd import WinogradConv
 from netkiln.dsl.types import TensorType
 from netkiln.schedules import families
 from netkiln.schedules.layout import Layout
@@ -70,13 +69,8 @@ class StageSpec:
         return families.has_weights(self.anchor) and self.operands[families.WEIGHTS].is_constant
 
     @property
-    def weight_form(self) -> Hashable:
-        """What decides the values of the packed weights, besides their layout."""
-        return (
-            (self.anchor.tile, *(span.stride for span in self.window))
-            if isinstance(self.anchor, WinogradConv)
-            else None
-        )
+    def kinds(self) -> list[str]:
+        return [node.layer.kind for node in self.nodes]
 
     @property
     def operations(self) -> int:

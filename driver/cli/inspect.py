@@ -66,9 +66,9 @@ def _print_network(found: "Inspection") -> None:
             [
                 step,
                 group.name,
-                " > ".join("+".join(node.layer.kind for node in stage.spec.nodes) for stage in group.stages),
+                " > ".join("+".join(stage.spec.kinds) for stage in group.stages),
                 units.shape(group.stages[-1].result.shape),
-                units.count(sum(stage.spec.operations for stage in group.stages)),
+                units.count(group.operations),
                 _schedule_text(group.schedule) + (", on the CPU" if plan.target.gpu and not group.schedule.gpu else ""),
             ]
             for step, group in enumerate(plan.groups)

@@ -11,6 +11,7 @@ from netkiln.schedules.cpu.cost import Machine
 from netkiln.schedules.families import WEIGHTS
 from netkiln.schedules.fusion import Stage
 from netkiln.schedules.groups import Group, chains
+from netkiln.schedules.packing import packed_form, scheduled
 from netkiln.schedules.records import GroupSchedule, Tiling
 from netkiln.schedules.spec import StageSpec
 
@@ -53,8 +54,7 @@ def _packed_alike(sharers: Sequence[Stage], machine: Machine) -> list[Group]:
     """The best schedules under which stages that share weights also share their packed form."""
 
     def packing(stage: Stage, tiling: Tiling) -> Hashable:
-        tiles = tiling.winograd
-        return tiling.width, tiles and (tiles.height, tiles.width, *(span.stride for span in stage.spec.window))
+        return packed_form(scheduled(stage.spec, tiling), WEIGHTS)
 
     best = [
         {packing(stage, option[1].stages[0]): option for option in ranked_schedules((stage.spec,), machine, None)[::-1]}

@@ -56,7 +56,7 @@ def _on_gpu(specs: Sequence[StageSpec], tiling: GpuTiling) -> GroupSchedule:
 
 def edited(group: Group, changes: Mapping[str, Any], gpu: Gpu) -> Group:
     """The group with a schedule file's `method` and `gpu`. The cost model fills in the fields that are left open."""
-    specs, given = tuple(stage.spec for stage in group.stages), changes.get("gpu", {})
+    specs, given = group.specs, changes.get("gpu", {})
     anchor = specs[0].anchor
 
     def refuse(field: str, rule: str) -> ScheduleError:
@@ -79,6 +79,6 @@ def edited(group: Group, changes: Mapping[str, Any], gpu: Gpu) -> Group:
 
 
 def alternatives(group: Group, gpu: Gpu) -> list[GroupSchedule]:
-    specs = tuple(stage.spec for stage in group.stages)
+    specs = group.specs
     tilings = ranked_tilings(specs, gpu)[:_ALTERNATIVES] if group.schedule.gpu else []
     return [_on_gpu(specs, tiling) for tiling in tilings if tiling != group.schedule.gpu]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import reference
 from integer_layers import Cases, blocks, layers
-from support import missing, network, run, thorough
+from support import missing, need_program, network, run, thorough
 
 import netkiln as nk
 from netkiln.schedules.legality import allows_winograd
@@ -55,6 +55,22 @@ def test_layers_are_the_same_on_every_target(target):
 def test_fused_blocks_are_the_same_on_every_target(target):
     assert len(np.unique(on_host(BLOCKS)["block"])) > 100
     assert_same_as_on_host(BLOCKS, target)
+
+
+@pytest.mark.parametrize(
+    ("target", "cpus"), [("x86-64", ["Haswell", "Nehalem"]), ("arm64-linux", ["neoverse-n1", "cortex-a53"])]
+)
+def test_every_level_of_one_library_reads_weights_in_its_own_order(tmp_path, target, cpus):
+    """Dot products of four terms, of two and of one each want their own."""
+    need_program(EMULATORS[find_target(target).machine].program)
+    cases = Cases()
+    cases.conv("pointwise", cases.input((1, 128, 6, 6), 0), (128, 128, 1, 1))
+    cases.conv("window", cases.input((1, 64, 12, 14), -128), (32, 64, 3, 3), padding=1)
+    nk.compile(cases.net, target, tmp_path)
+    models = [nk.load(tmp_path, on=f"qemu:{cpu}") for cpu in cpus]
+    assert len({model.level for model in models}) == len(cpus)
+    for model in models:
+        cases.check(model.run(cases.inputs))
 
 
 @pytest.mark.parametrize("options", [{}, {"schedule": "naive"}, {"memory": "keep"}], ids=str)
