@@ -49,7 +49,7 @@ def compile(
         raise NetkilnError(f"compile takes a Network, not {net!r}; nk.read(path) makes one from a model file")
     if memory not in ("pool", "keep", "train"):
         raise NetkilnError(f"memory must be 'pool', 'keep' or 'train', not {memory!r}")
-    folder = Path("build", library_prefix(networks[0].name)) if out is None else Path(out)
+    folder = output_folder(networks[0], out)
     if memory == "train":
         if len(networks) > 1 or (max_batch, schedule, precision) != (None, "default", "float32"):
             raise NetkilnError("memory='train' takes one network, and the default max_batch, schedule and precision")
@@ -62,8 +62,12 @@ def compile(
     return folder
 
 
+def output_folder(net: Network, out: str | os.PathLike[str] | None) -> Path:
+    return Path("build", library_prefix(net.name)) if out is None else Path(out)
+
+
 def build(planned: Blueprint | Plan, folder: Path, training: Training | None = None) -> None:
-    blueprint = Blueprint.of(planned) if isinstance(planned, Plan) else planned
+    blueprint = Blueprint.of(planned)
     names = {group.kernel(plan.target): group.name for plan in blueprint.plans for group in plan.groups}
     program = assemble(blueprint, compile_kernels(names))
     if training:

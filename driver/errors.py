@@ -1,5 +1,7 @@
 """Every refusal that netkiln raises."""
 
+from collections.abc import Iterable
+
 
 class NetkilnError(Exception):
     """Base of every refusal."""
@@ -30,3 +32,11 @@ class BuildError(NetkilnError):
 
 class RunError(NetkilnError):
     """A compiled model was called wrongly, or failed."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """The end of a message about a name that is not among those `known`."""
+    import difflib  # slow to import, and `--help` needs this module
+
+    close = difflib.get_close_matches(str(name), known)
+    return f"; did you mean {', '.join(map(repr, close))}?" if close else ""

@@ -1,6 +1,5 @@
 """`nk.inspect`: what a network holds, and what the compiler makes of it. Nothing is linked."""
 
-import difflib
 import re
 import tempfile
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from pathlib import Path
 import halide as hl
 
 from netkiln.dsl.network import Network
-from netkiln.errors import NetkilnError
+from netkiln.errors import NetkilnError, did_you_mean
 from netkiln.schedules.assembly import arena_blocks
 from netkiln.schedules.blueprint import plan_library
 from netkiln.schedules.groups import Group
@@ -71,8 +70,7 @@ class Inspection:
         if name in network.names and (heir := network.heir(network[name])) in owners:
             return owners[heir]
         if name not in groups:
-            close = ", ".join(map(repr, difflib.get_close_matches(name, groups)))
-            raise NetkilnError(f"no kernel runs a layer named {name!r}{close and f'; did you mean {close}?'}")
+            raise NetkilnError(f"no kernel runs a layer named {name!r}{did_you_mean(name, groups)}")
         return groups[name]
 
     def statement(self, group: str) -> str:

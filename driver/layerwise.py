@@ -29,7 +29,7 @@ def run_plan(
     planned: Blueprint | Plan, inputs: Mapping[str, Array], threads: int = 0, on: str | None = None
 ) -> Outcome:
     """Builds `planned` and runs it once, in a process that may crash."""
-    blueprint = Blueprint.of(planned) if isinstance(planned, Plan) else planned
+    blueprint = Blueprint.of(planned)
     with tempfile.TemporaryDirectory() as folder:
         build(blueprint, Path(folder))
         with Child(partial(load, folder, threads, on=on)) as child:

@@ -68,7 +68,7 @@ def open_subject(model: ModelLike, shapes: Shapes | None = None, outputs: Sequen
         return Subject(read(model, shapes, outputs or None), None if is_ours else Path(model))
     if shapes:
         raise NetkilnError(f"network {net.name!r} is written in Python, so its shapes are set there")
-    return Subject(net.copy({name: net.outputs.get(name) or net[name] for name in outputs}) if outputs else net)
+    return Subject(net.cut(outputs))
 
 
 def _from_script(path: Path, name: str | None) -> Network:

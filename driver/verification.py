@@ -12,8 +12,8 @@ from netkiln import engines
 from netkiln.agreement import PEER_TOLERANCE, distances, selections, selects_boxes, tolerance_for
 from netkiln.arrays import Inputs, sample_inputs
 from netkiln.child import Child, ChildError
-from netkiln.dsl.layers.views import View
 from netkiln.dsl.network import Network
+from netkiln.dsl.rewrites.matching import behind_views
 from netkiln.dsl.tensor import Tensor
 from netkiln.engines.base import Engine, Job
 from netkiln.errors import NetkilnError, RunError
@@ -118,7 +118,7 @@ class _Reference:
             names = sorted(self.tensors, key=lambda name: -self.net[name].type.size)
         except RunError:  # some models run only with the engine's optimisations, which hide the inner tensors
             return {}
-        return {_viewed(self.net[name]): name for name in reversed(names)}
+        return {behind_views(self.net[name]): name for name in reversed(names)}
 
     def _ask(self, job: Job, is_traced: bool) -> Tensors:
         try:
@@ -133,13 +133,6 @@ def _results(engine: type[Engine], job: Job, is_traced: bool) -> Tensors:
     with tempfile.TemporaryDirectory() as folder:
         job = engine.prepared(job, Path(folder))
         return engine.trace(job) if is_traced else dict(zip(job.outputs, engine(job).run(), strict=True))
-
-
-def _viewed(tensor: Tensor) -> Tensor:
-    """What holds a view's values. A file's tensors are often views, of another axis order, that nothing reads."""
-    while isinstance(tensor.layer, View):
-        tensor = tensor.inputs[0]
-    return tensor
 
 
 def _logits(net: Network, reference: _Reference) -> dict[str, Tensor]:
@@ -160,8 +153,8 @@ def _logits(net: Network, reference: _Reference) -> dict[str, Tensor]:
 def _first_fault(net: Network, fused: Plan, reference: _Reference, limit: float, on: str | None) -> Fault | None:
     """None if every kernel is right where it has memory of its own, which leaves the memory plan."""
     position = {tensor: index for index, tensor in enumerate(net.layers())}
-    names = [name for name in reference.tensors if _viewed(net[name]) in position]
-    known = {name: net[name] for name in sorted(names, key=lambda name: position[_viewed(net[name])])}
+    names = [name for name in reference.tensors if behind_views(net[name]) in position]
+    known = {name: net[name] for name in sorted(names, key=lambda name: position[behind_views(net[name])])}
     unfused = plan_network(net.copy(net.outputs | known), fused.target, keep=True)
     layers = run_plan(unfused, reference.job.inputs, on=on).kept
     tables = {name for name, tensor in net.names.items() if selects_boxes(tensor)}
@@ -179,7 +172,7 @@ def _first_fault(net: Network, fused: Plan, reference: _Reference, limit: float,
 def _kinds_of(tensor: Tensor, reference: _Reference) -> list[str]:
     """The layers that one of the file's operators became: those since the last tensor that the engine has."""
     kinds: list[str] = []
-    while (tensor := _viewed(tensor)).layer and not (kinds and reference.name_of(tensor)):
+    while (tensor := behind_views(tensor)).layer and not (kinds and reference.name_of(tensor)):
         kinds.insert(0, tensor.layer.kind)
         tensor = next(source for source in tensor.inputs if not source.is_constant)
     return kinds

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 from netkiln.dsl.types import Array
+from netkiln.rounding import ceil_div
 
 #: Where the polynomials are evaluated, besides infinity, by the number of products. These keep rounding small.
 POINTS = {
@@ -72,7 +73,7 @@ INTEGER_FILTERS = {
 
 
 def is_available(outputs: int, taps: int, stride: int) -> bool:
-    return outputs == 1 or (taps > stride and outputs + -(-taps // stride) - 1 in POINTS)
+    return outputs == 1 or (taps > stride and outputs + ceil_div(taps, stride) - 1 in POINTS)
 
 
 @cache
@@ -80,7 +81,7 @@ def fast_filter(outputs: int, taps: int, stride: int) -> FastFilter:
     """Computes `outputs` results of a filter at once. With a stride, each phase of the taps is a filter of its own."""
     if outputs == 1:
         return FastFilter(np.eye(taps), np.eye(taps), np.ones((1, 1)))
-    longest = -(-taps // stride)
+    longest = ceil_div(taps, stride)
     # Long phases are padded to one length and summed before one output transform. Short ones gain too little for that.
     shared = longest > 2 or taps % stride == 0
     lengths = [longest if shared else len(range(phase, taps, stride)) for phase in range(stride)]

@@ -1,6 +1,5 @@
 """A network: a graph of tensors, with named inputs and outputs."""
 
-import difflib
 import inspect
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -14,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from netkiln.dsl.layer import Layer
 from netkiln.dsl.tensor import Operand, Tensor
 from netkiln.dsl.types import FLOAT32, Array, DType, TensorType, supported_dtype
-from netkiln.errors import NetkilnError, ShapeError
+from netkiln.errors import NetkilnError, ShapeError, did_you_mean
 
 MAX_TENSORS = 200_000
 
@@ -69,6 +68,10 @@ class Network:
             self.alias(name, self._constants[key][1])
         return self._constants[key][1]
 
+    def tensor(self, operand: Operand, dtype: DTypeLike | None = None) -> Tensor:
+        """`operand` itself if it is a tensor, and otherwise a constant of its values."""
+        return operand if isinstance(operand, Tensor) else self.constant(operand, dtype)
+
     def apply(self, layer: Layer, *inputs: Operand, name: str | None = None) -> Tensor:
         """Adds a layer. Arrays and numbers become constants, of the tensors' type where they are of its kind."""
         dtypes = [operand.dtype for operand in inputs if isinstance(operand, Tensor) and operand.dtype.kind != "b"]
@@ -98,9 +101,7 @@ class Network:
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self.names:
-            close = difflib.get_close_matches(name, self.names)
-            hint = f"; did you mean {', '.join(map(repr, close))}?" if close else ""
-            raise NetkilnError(f"network {self.name!r} has no tensor named {name!r}{hint}")
+            raise NetkilnError(f"network {self.name!r} has no tensor named {name!r}{did_you_mean(name, self.names)}")
         return self.names[name]
 
     def tensors(self, roots: Iterable[Tensor] | None = None) -> list[Tensor]:
@@ -140,6 +141,10 @@ class Network:
         twin.names = {name: twins[tensor] for name, tensor in self.names.items() if tensor in twins}
         twin._counts, twin._automatic = self._counts.copy(), self._automatic & twin.names.keys()
         return twin
+
+    def cut(self, names: Sequence[str] | None) -> "Network":
+        """A copy that ends at the tensors of these names. With none, it is this network itself."""
+        return self.copy({name: self.outputs.get(name) or self[name] for name in names}) if names else self
 
     def replace(self, old: Tensor, new: Tensor) -> None:
         """Makes all that read `old` read `new` instead, and drops the layers left unread."""
@@ -217,6 +222,11 @@ def network_of(operands: Sequence[Operand]) -> Network:
         if isinstance(operand, Tensor):
             return operand.network
     raise NetkilnError("a layer needs at least one tensor among its inputs; `net.constant(array)` makes one")
+
+
+def named(tensor: Tensor, name: str | None) -> Tensor:
+    """For a function that is made of several layers, or of none: gives its result the name that it was asked for."""
+    return tensor if name is None else tensor.network.alias(name, tensor)
 
 
 @contextmanager

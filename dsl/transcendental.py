@@ -9,7 +9,8 @@ LOG2_E = 1.4426950408889634
 LN2_HIGH, LN2_LOW = 0.693359375, -2.12194440e-4
 # (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2, highest power first; a least-squares fit at Chebyshev nodes.
 EXP_SERIES = (0.00836915169, 0.0419007846, 0.16666516, 0.499991205)
-_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
+#: Adding this to a small float32 rounds it to even, and leaves the integer in the low bits.
+ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
 # The normal distribution's upper tail to the power -1/16, from 0 to TAIL_END; a weighted minimax fit.
 TAIL_END = 6
 TAIL_SERIES = (6.23223024e-06, 4.70340001e-05, 4.92272435e-05, 0.00341269464, 0.022081641, 0.052074371, 1.04427381)
@@ -28,8 +29,8 @@ def bounded_exp(x: hl.Expr) -> hl.Expr:
     if x.type() != hl.Float(32):
         return hl.exp(hl.clamp(x, -700, 700))
     x = hl.clamp(x, hl.f32(-87), hl.f32(87))
-    # Adding 1.5 * 2^23 rounds to an integer, which lands in the low bits. That is far quicker than Halide's `round`.
-    bits = hl.reinterpret(hl.Int(32), x * hl.f32(LOG2_E) + hl.f32(_ROUNDER + 127))
+    # This is far quicker than Halide's `round`.
+    bits = hl.reinterpret(hl.Int(32), x * hl.f32(LOG2_E) + hl.f32(ROUNDER + 127))
     r = x - hl.f32(bits - (_ROUNDER_BITS + 127)) * hl.f32(math.log(2))
     return polynomial(r, (*EXP_SERIES, 1.0, 1.0)) * hl.reinterpret(hl.Float(32), hl.u32(bits) << 23)
 

@@ -94,17 +94,6 @@ def literal(value: float, dtype: DType) -> hl.Expr:
 
 def lowest(dtype: DType) -> hl.Expr:
     """The identity of `max`. For floats it is finite, since generated code assumes no literal is infinite."""
-    return literal(
-        -_largest_float(dtype) if dtype.kind == "f" else 0 if dtype.kind == "b" else np.iinfo(dtype).min, dtype
-    )
-
-
-def highest(dtype: DType) -> hl.Expr:
-    """The identity of `min`."""
-    return literal(
-        _largest_float(dtype) if dtype.kind == "f" else 1 if dtype.kind == "b" else np.iinfo(dtype).max, dtype
-    )
-
-
-def _largest_float(dtype: DType) -> float:
-    return float(np.finfo(np.promote_types(dtype, FLOAT32)).max)
+    if dtype.kind == "f":
+        return literal(float(np.finfo(np.promote_types(dtype, FLOAT32)).min), dtype)
+    return literal(0 if dtype.kind == "b" else np.iinfo(dtype).min, dtype)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import Array
+from netkiln.rounding import round_up
 from netkiln.schedules.blueprint import Blueprint
 from netkiln.schedules.groups import Group
 from netkiln.schedules.kernel import Kernel, ObjectCode
@@ -15,7 +16,7 @@ from netkiln.schedules.placement import Storage
 from netkiln.schedules.plan import Plan
 from netkiln.schedules.sharing import fingerprint
 from netkiln.schedules.spec import Operand, StageSpec
-from netkiln.targets.arena import Block, plan_arena, round_up, stack_blocks
+from netkiln.targets.arena import Block, plan_arena, stack_blocks
 from netkiln.targets.identifiers import library_prefix
 from netkiln.targets.manifest import Entry, KeptTensor, Manifest, Port, StepSummary
 from netkiln.targets.program import ARENA, FIRST_PORT, SLACK_BYTES, WEIGHTS, Argument, Level, Program, Step

@@ -23,8 +23,8 @@ class Blueprint:
     max_batch: int | None = None
 
     @staticmethod
-    def of(plan: Plan) -> "Blueprint":
-        return Blueprint(plan.target, [{FIRST_ENTRY: plan}])
+    def of(planned: "Blueprint | Plan") -> "Blueprint":
+        return Blueprint(planned.target, [{FIRST_ENTRY: planned}]) if isinstance(planned, Plan) else planned
 
     @property
     def plans(self) -> list[Plan]:

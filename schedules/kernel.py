@@ -1,7 +1,5 @@
 """One fused group as one Halide pipeline, and its object code."""
 
-import math
-import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +7,7 @@ from typing import NamedTuple
 
 import halide as hl
 
+from netkiln.rounding import round_up
 from netkiln.schedules.cpu.chain import schedule_chain
 from netkiln.schedules.cpu.methods import schedule_by_method
 from netkiln.schedules.cpu.prefetch import into_l2_cache
@@ -19,7 +18,7 @@ from netkiln.schedules.packing import scheduled
 from netkiln.schedules.pipeline import define_chain
 from netkiln.schedules.records import GroupSchedule
 from netkiln.schedules.spec import StageSpec
-from netkiln.targets.arena import round_up
+from netkiln.schedules.statements import allocations
 from netkiln.targets.description import Target
 from netkiln.targets.peephole import for_wasm_engines
 from netkiln.targets.toolchain import assemble
@@ -99,9 +98,8 @@ class Kernel:
 
 def _scratch_bytes(statement: str) -> int:
     """What the allocations of constant size ask of `halide_malloc`, were they all alive at once."""
-    total = 0
-    for bits, extents, place in re.findall(r"allocate \S+\[[a-z]+(\d+)((?: \* \d+)*)\]( in \w+)?", statement):
-        size = max(int(bits) // 8, 1) * math.prod(map(int, re.findall(r"\d+", extents)))
-        if place == " in Heap" or (not place and size > _STACK_LIMIT - _ALLOCATION_OVERHEAD):
-            total += round_up(size, _ALLOCATION_OVERHEAD) + _ALLOCATION_OVERHEAD
-    return total
+    return sum(
+        round_up(size, _ALLOCATION_OVERHEAD) + _ALLOCATION_OVERHEAD
+        for _, size, place in allocations(statement)
+        if place == "Heap" or (not place and size > _STACK_LIMIT - _ALLOCATION_OVERHEAD)
+    )

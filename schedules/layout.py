@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from netkiln.dsl.layer import Index
 from netkiln.dsl.layers.views import View
 from netkiln.dsl.types import Shape, TensorType
-from netkiln.targets.arena import round_up
+from netkiln.rounding import round_up
 
 ALIGNMENT = 64
 #: Rows this many bytes apart, or a multiple, compete for the same few cache sets.

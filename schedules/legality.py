@@ -10,17 +10,17 @@ from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.reduce import AlongAxes
 from netkiln.dsl.layers.views import View
 from netkiln.dsl.types import FLOAT32, literal
+from netkiln.rounding import ceil_div, round_up
 from netkiln.schedules.cpu.chain import overlaps
-from netkiln.schedules.cpu.loops import ceil_div
 from netkiln.schedules.cpu.tiled import pixel_axes
 from netkiln.schedules.flattening import as_tiled
 from netkiln.schedules.records import METHODS, GroupSchedule, Tiling
 from netkiln.schedules.spec import StageSpec
-from netkiln.targets.arena import round_up
 
 #: Larger tiles would only spill, and take Halide minutes.
 MOST_WIDTH, MOST_SUMS, _MOST_TERMS = 256, 64, 81
 
+#: A field of a schedule, and what it must be.
 Fault = tuple[str, str]
 
 

@@ -10,12 +10,12 @@ from numpy.lib.stride_tricks import as_strided
 from netkiln.dsl.layers.winograd import IntegerWinogradConv, WinogradConv
 from netkiln.dsl.quantization.products import INT16
 from netkiln.dsl.types import FLOAT32, Array, TensorType
+from netkiln.rounding import round_up
 from netkiln.schedules.families import WEIGHTS
 from netkiln.schedules.integers import winograd_terms
 from netkiln.schedules.layout import Layout
 from netkiln.schedules.records import Tiling
 from netkiln.schedules.spec import Operand, StageSpec
-from netkiln.targets.arena import round_up
 
 
 def scheduled(spec: StageSpec, tiling: Tiling) -> StageSpec:

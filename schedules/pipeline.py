@@ -9,10 +9,10 @@ from netkiln.dsl.layer import Index, Source, coordinates, instantiate
 from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.elementwise import Elementwise
 from netkiln.dsl.types import HALIDE_TYPES, Shape
+from netkiln.rounding import round_up
 from netkiln.schedules.families import WEIGHTS, vector_reads
 from netkiln.schedules.records import Tiling
 from netkiln.schedules.spec import Operand, StageSpec
-from netkiln.targets.arena import round_up
 
 
 @dataclass(frozen=True)

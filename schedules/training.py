@@ -6,9 +6,9 @@ from dataclasses import replace
 from netkiln.dsl.training.routines import CALLS, Routine, Training
 from netkiln.dsl.types import FLOAT32
 from netkiln.errors import NetkilnError
+from netkiln.rounding import round_up
 from netkiln.schedules.blueprint import Blueprint, plan_entries
 from netkiln.schedules.layout import ALIGNMENT
-from netkiln.targets.arena import round_up
 from netkiln.targets.description import Target
 from netkiln.targets.glue import HALIDE_PREFIX
 from netkiln.targets.manifest import Entry, Parameter, Port, StepSummary

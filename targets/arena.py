@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from netkiln.rounding import round_up
+
 
 class Block(NamedTuple):
     """`size` bytes, needed from step `first` to step `last`, both included."""
@@ -11,10 +13,6 @@ class Block(NamedTuple):
     size: int
     first: int
     last: int
-
-
-def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
 
 
 def plan_arena(blocks: Sequence[Block], alignment: int) -> tuple[list[int], int]:

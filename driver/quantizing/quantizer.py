@@ -1,7 +1,6 @@
 """`nk.quantize`: a float network and sample inputs in, an int8 network and each layer's error out."""
 
 import os
-import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +16,7 @@ from netkiln.dsl.layers.views import View
 from netkiln.dsl.network import Network
 from netkiln.dsl.quantization import is_quantized
 from netkiln.dsl.rewrites import simplify
-from netkiln.dsl.rewrites.matching import is_private
+from netkiln.dsl.rewrites.matching import label
 from netkiln.dsl.tensor import Tensor
 from netkiln.errors import NetkilnError
 from netkiln.photos import read_photo
@@ -169,10 +168,4 @@ def _squares(pairs: Iterable[tuple[Array, Array]]) -> Array:
 
 
 def _label(layer: Tensor) -> str:
-    """The layer's name, or if it was given none, that of the activation after it."""
-    tensor = layer
-    while tensor.layer and re.fullmatch(rf"{tensor.layer.kind}_\d+", tensor.name):
-        if not is_private(tensor) or not isinstance(tensor.readers[0].layer, Elementwise | View):
-            return layer.name
-        tensor = tensor.readers[0]
-    return tensor.name
+    return label(layer, lambda reader: isinstance(reader.layer, Elementwise | View))

@@ -7,6 +7,7 @@ from pathlib import Path
 import halide as hl
 import numpy as np
 
+from netkiln.rounding import ceil_div
 from netkiln.targets.catalog import host
 from netkiln.timing.results import Roofline
 
@@ -41,11 +42,11 @@ def _operation_rate(width: int, threads: int) -> float:
 
 
 def _read_rate(width: int, threads: int, footprint_bytes: int) -> float:
-    rows = -(-footprint_bytes // (4 * width * threads))
+    rows = ceil_div(footprint_bytes, 4 * width * threads)
     size = threads * rows * width
     padded = np.ones(size + width, np.float32)
     values = padded[-padded.ctypes.data // 4 % width :][:size]  # aligned, as tensors are
-    passes = -(-_READ_BYTES // values.nbytes)
+    passes = ceil_div(_READ_BYTES, values.nbytes)
     x, thread, steps = hl.Var("x"), hl.Var("thread"), hl.RDom([(0, rows), (0, passes)])
     sums = hl.Func("sums")
     sums[x, thread] = hl.f32(0)

@@ -13,7 +13,7 @@ import loky
 
 from netkiln.arrays import Inputs, sample_inputs
 from netkiln.child import ChildTimeoutError
-from netkiln.compiler import build
+from netkiln.compiler import build, output_folder
 from netkiln.errors import NetkilnError
 from netkiln.layerwise import run_plan
 from netkiln.schedules.alternatives import alternatives
@@ -22,7 +22,6 @@ from netkiln.schedules.groups import Group
 from netkiln.schedules.kernel import Kernel
 from netkiln.schedules.plan import Plan
 from netkiln.subject import ModelLike, Shapes, open_subject, target_on
-from netkiln.targets.identifiers import library_prefix
 from netkiln.targets.runners import is_emulated
 from netkiln.tuning.journal import REJECTED, Journal
 from netkiln.tuning.trials import Changes, Trials
@@ -78,7 +77,7 @@ def tune(
             f"tuning measures kernels on real hardware, here or with --on ssh://HOST, so it cannot tune for {target}"
         )
     threads = threads if on else threads or loky.cpu_count()
-    folder = Path("build", library_prefix(subject.network.name)) if out is None else Path(out)
+    folder = output_folder(subject.network, out)
     folder.mkdir(parents=True, exist_ok=True)  # fails now, if it is going to
     with ExitStack() as resources:
         on_progress("building the default")

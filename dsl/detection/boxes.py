@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import halide as hl
-import numpy as np
 
 from netkiln.dsl.detection.priors import SSD_VARIANCES
 from netkiln.dsl.layer import Coordinates, Index, Layer, Source
@@ -139,7 +138,7 @@ def decode_boxes(
     """
 
     def as_rows(table: Operand) -> Operand:
-        tensor = table if isinstance(table, Tensor) else offsets.network.constant(np.asarray(table, FLOAT32))
+        tensor = offsets.network.tensor(table, FLOAT32)
         rows = (offsets.shape[1], 1, 4) if offsets.rank == 4 else offsets.shape[-2:]
         return reshape(tensor, rows) if tensor.type.size == math.prod(rows) else tensor
 

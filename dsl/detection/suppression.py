@@ -135,10 +135,7 @@ def suppress(
         raise ShapeError(f"iou_threshold must be from 0 to 1, not {iou_threshold}")
     if not isinstance(score_threshold, Tensor) and math.isnan(score_threshold):
         raise ShapeError("score_threshold is not a number")
-    thresholds = [
-        reshape(value, ()) if isinstance(value, Tensor) else scores.network.constant(value, FLOAT32)
-        for value in (score_threshold, iou_threshold)
-    ]
+    thresholds = [reshape(scores.network.tensor(value, FLOAT32), ()) for value in (score_threshold, iou_threshold)]
     layer, box_inputs = box_source(boxes)
     return Suppress(layer, rules)(scores, *thresholds, *box_inputs)
 

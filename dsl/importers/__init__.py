@@ -6,7 +6,8 @@ from importlib import import_module
 from pathlib import Path
 
 from netkiln.dsl import archive
-from netkiln.dsl.importers.common import Request, Translation, check_file
+from netkiln.dsl.importers.checks import check_file
+from netkiln.dsl.importers.graph import Request, Translation
 from netkiln.dsl.network import Network
 from netkiln.errors import ModelFileError
 
@@ -54,4 +55,4 @@ def _saved(path: Path, shapes: Mapping[str, Sequence[int]], outputs: Sequence[st
     fixed = {name: tensor.shape for name, tensor in net.inputs.items()}
     if any(fixed.get(name) != tuple(shape) for name, shape in shapes.items()):
         raise ModelFileError(f"{path} was quantised with the inputs {fixed}; for others, quantise the model again")
-    return net.copy({name: net.outputs.get(name) or net[name] for name in outputs}) if outputs else net
+    return net.cut(outputs)

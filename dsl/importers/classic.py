@@ -7,7 +7,8 @@ from functools import reduce
 import numpy as np
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import Node, require
+from netkiln.dsl.importers.checks import require
+from netkiln.dsl.importers.graph import Node
 from netkiln.dsl.layers.normalization import per_channel
 from netkiln.dsl.tensor import Operand, Tensor
 from netkiln.dsl.types import Array

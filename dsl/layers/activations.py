@@ -7,6 +7,7 @@ import halide as hl
 
 from netkiln.dsl import transcendental
 from netkiln.dsl.layers.elementwise import ElementwiseFunction, elementwise
+from netkiln.dsl.network import named
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import dtype_of, literal
 from netkiln.errors import ShapeError
@@ -154,5 +155,4 @@ def activated(make: Callable[[str | None], Tensor], activation: Activation, name
         if activation not in known:
             raise ShapeError(f"activation {activation!r} is not a function or one of {', '.join(sorted(known))}")
         activation = known[activation]
-    result = activation(make(None))
-    return result if name is None else result.network.alias(name, result)
+    return named(activation(make(None)), name)

@@ -55,7 +55,7 @@ def batch_norm(
 
 
 def _as_tensor(values: Operand, x: Tensor) -> Tensor:
-    return cast(values, x.dtype) if isinstance(values, Tensor) else x.network.constant(values, x.dtype)
+    return cast(x.network.tensor(values, x.dtype), x.dtype)
 
 
 def _copied(values: Operand) -> Operand:

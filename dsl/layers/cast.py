@@ -5,7 +5,7 @@ from numpy.typing import DTypeLike
 
 from netkiln.dsl.layers.elementwise import Elementwise
 from netkiln.dsl.layers.logic import not_equal
-from netkiln.dsl.network import explained
+from netkiln.dsl.network import explained, named
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import HALIDE_TYPES, TensorType, supported_dtype
 
@@ -29,5 +29,5 @@ def cast(x: Tensor, dtype: DTypeLike, *, name: str | None = None) -> Tensor:
     with explained("cast", name):
         wanted = supported_dtype(dtype)
     if wanted == x.dtype:
-        return x if name is None else x.network.alias(name, x)
+        return named(x, name)
     return Cast("cast", (("dtype", wanted.name),), _converted, strict_float=wanted.kind == "b")(x, name=name)

@@ -41,14 +41,15 @@ def conv_transpose(
     "same" and "same_lower" give the input's size times the stride. `output_size` overrides the size.
     """
     with explained("conv_transpose", name):
-        kernel = _as_tensor(weights, x)
+        kernel = x.network.tensor(weights, x.dtype)
         if kernel.rank != x.rank or x.rank < 3 or kernel.shape[0] != x.shape[1] or groups < 1 or x.shape[1] % groups:
             raise ShapeError(f"input {x.shape} does not fit weights {kernel.shape} in {groups} groups")
         spans = window(x.shape, kernel.shape[2:], stride, dilation, padding)
         strides = tuple(span.stride for span in spans)
         wanted = _kept_positions(x.shape[2:], spans, padding, output_padding, output_size)
         by_phase = _phase_weights(kernel, spans, groups)
-        offsets = None if bias is None else _phase_bias(_as_tensor(bias, x), kernel, math.prod(strides), groups)
+        bias = None if bias is None else x.network.tensor(bias, x.dtype)
+        offsets = bias and _phase_bias(bias, kernel, math.prod(strides), groups)
 
         dilations = [span.dilation if span.stride == 1 else 1 for span in spans]
         pads, crop = [], []
@@ -61,10 +62,6 @@ def conv_transpose(
         if max(strides) == 1:
             return activated(lambda name: index(phases, (..., *map(_as_slice, crop)), name=name), activation, name)
         return activated(lambda name: DepthToSpace(strides, groups, tuple(crop))(phases, name=name), activation, name)
-
-
-def _as_tensor(operand: Operand, like: Tensor) -> Tensor:
-    return operand if isinstance(operand, Tensor) else like.network.constant(operand, like.dtype)
 
 
 def _as_slice(kept: range) -> slice:

@@ -2,7 +2,7 @@
 
 from netkiln.dsl.layers.pad import pad
 from netkiln.dsl.layers.views import index
-from netkiln.dsl.network import explained
+from netkiln.dsl.network import explained, named
 from netkiln.dsl.tensor import Tensor
 
 
@@ -20,4 +20,4 @@ def cumulative_sum(
     totals = delayed(x, 1) if exclusive else x
     for doubling in range((x.shape[axis] - 1).bit_length()):  # unlike a serial scan, these passes vectorise
         totals = totals + delayed(totals, 2**doubling)
-    return totals if name is None else x.network.alias(name, totals)
+    return named(totals, name)

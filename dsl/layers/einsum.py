@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from netkiln.dsl.layers.reduce import reduce_sum
 from netkiln.dsl.layers.views import reshape, transpose
-from netkiln.dsl.network import explained
+from netkiln.dsl.network import explained, named
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import Shape
 from netkiln.errors import ShapeError
@@ -74,5 +74,4 @@ def einsum(equation: str, *operands: Tensor, name: str | None = None) -> Tensor:
             raise ShapeError(f"the output of {equation!r} must take each of its labels once, from the inputs")
         while rest:
             result = _product(result, rest.pop(0), output + "".join(term.labels for term in rest))
-        y = result.arranged(output)
-        return y if name is None else y.network.alias(name, y)
+        return named(result.arranged(output), name)

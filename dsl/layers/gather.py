@@ -48,9 +48,7 @@ class GatherElements(_Picking):
 
 
 def _pick(kind: type[_Picking], x: Operand, indices: Operand, axis: int, name: str | None) -> Tensor:
-    net = network_of([x, indices])
-    x = x if isinstance(x, Tensor) else net.constant(x)
-    indices = indices if isinstance(indices, Tensor) else net.constant(indices)
+    x, indices = map(network_of([x, indices]).tensor, (x, indices))
     with explained("gather", name):
         layer, extent = kind(x.type.axis(axis)), x.shape[axis]
         if indices.dtype.kind not in "iu":

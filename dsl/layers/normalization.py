@@ -13,7 +13,7 @@ from netkiln.dsl.layers.pad import pad
 from netkiln.dsl.layers.reduce import AlongAxes, Axes, resolve_axes
 from netkiln.dsl.layers.views import reshape
 from netkiln.dsl.layers.weighted import shape_of
-from netkiln.dsl.network import explained
+from netkiln.dsl.network import explained, named
 from netkiln.dsl.tensor import Operand, Tensor
 from netkiln.dsl.types import TensorType, literal
 from netkiln.errors import ShapeError
@@ -68,7 +68,7 @@ def _scaled(x: Tensor, scale: "Operand | None", bias: "Operand | None", name: st
         y = x if bias is None else add(x, bias)
     if y.shape != x.shape:
         raise ShapeError(f"the scale and bias must broadcast to the input {x.shape}, but they make it {y.shape}")
-    return y if name is None else y.network.alias(name, y)
+    return named(y, name)
 
 
 def layer_norm(

@@ -16,13 +16,12 @@ from netkiln.dsl.layers.cast import cast
 from netkiln.dsl.layers.elementwise import Elementwise, elementwise
 from netkiln.dsl.network import explained
 from netkiln.dsl.tensor import Tensor
+from netkiln.dsl.transcendental import ROUNDER
 from netkiln.dsl.types import FLOAT32, HALIDE_TYPES, Array, DType, TensorType, supported_dtype
 from netkiln.errors import ShapeError
+from netkiln.rounding import ceil_div
 
 Ties = Literal["even", "away"]
-
-#: Adding this to a small float32 rounds it to even, and leaves the integer in the low bits.
-_ROUNDER = 1.5 * 2**23
 
 
 @dataclass(frozen=True)
@@ -119,10 +118,10 @@ def _quantized(x: hl.Expr, *scale: hl.Expr, levels: Levels, ties: Ties, is_inver
     if ties == "away":
         steps += 0.5 if levels.low >= levels.zero else hl.select(steps < 0, -0.5, 0.5)
     if levels.dtype.kind == "f":
-        whole = hl.f32(hl.i32(steps)) if ties == "away" else steps + _ROUNDER - _ROUNDER
+        whole = hl.f32(hl.i32(steps)) if ties == "away" else steps + ROUNDER - ROUNDER
         return hl.strict_float(whole + levels.zero if levels.zero else whole)
     if ties == "even" and levels.dtype.itemsize < 4:
-        whole = hl.reinterpret(hl.Int(32), hl.strict_float(steps + _ROUNDER))
+        whole = hl.reinterpret(hl.Int(32), hl.strict_float(steps + ROUNDER))
     else:
         whole = hl.i32(hl.strict_float(steps if ties == "away" else hl.round(steps)))
     return hl.cast(HALIDE_TYPES[levels.dtype], whole + levels.zero)
@@ -209,7 +208,7 @@ def _spread(what: str, given: Array, x: Tensor, axis: int, group: int) -> Array:
     axis = x.type.axis(axis)
     values = given.reshape([-1 if other == axis else 1 for other in range(x.rank)]) if given.ndim == 1 else given
     fits = values.ndim == x.rank and group >= 1
-    if fits and values.shape[axis] == -(-x.shape[axis] // group):
+    if fits and values.shape[axis] == ceil_div(x.shape[axis], group):
         values = np.take(values, np.arange(x.shape[axis]) // group, axis)
     elif group > 1:
         fits = False

@@ -29,7 +29,7 @@ class View(Layer):
 
     def infer(self, x: TensorType) -> TensorType:
         try:
-            return TensorType(self.view(np.broadcast_to(False, x.shape)).shape, x.dtype)
+            return TensorType(self.view(outline(x.shape)).shape, x.dtype)
         except (ValueError, IndexError) as error:
             raise ShapeError(f"shape {x.shape} does not fit {self}") from error
 
@@ -95,6 +95,11 @@ class Broadcast(View):
         return x.broadcast(at)
 
 
+def outline(shape: Sequence[int]) -> Array:
+    """An array that takes no memory, for NumPy to work out shapes on."""
+    return np.broadcast_to(False, shape)
+
+
 def ravel(index: Index, shape: Shape) -> hl.Expr:
     """The row-major position of `index`."""
     return sum((at * math.prod(shape[axis + 1 :]) for axis, at in enumerate(index) if shape[axis] > 1), hl.i32(0))
@@ -140,6 +145,11 @@ def transpose(x: Tensor, order: Sequence[int] | None = None, *, name: str | None
         return Transpose(tuple(map(x.type.axis, range(x.rank)[::-1] if order is None else order)))(x, name=name)
 
 
+def transpose_matrices(x: Tensor) -> Tensor:
+    """Swaps the last two axes."""
+    return transpose(x, (*range(x.rank - 2), -1, -2))
+
+
 def broadcast_to(x: Tensor, shape: Sequence[int], *, name: str | None = None) -> Tensor:
     """Repeats `x` along the axes where it has extent 1, as in NumPy."""
     return Broadcast(tuple(map(int, shape)))(x, name=name)
@@ -152,7 +162,7 @@ def index(x: Tensor, key: Any, *, name: str | None = None) -> Tensor:
         if not all(item is None or item is ... or isinstance(item, int | np.integer | slice) for item in items):
             raise ShapeError("a tensor takes only integers, slices, `...` and None as indices")
         try:
-            shape = np.broadcast_to(False, x.shape)[key].shape
+            shape = outline(x.shape)[key].shape
         except (IndexError, TypeError, ValueError) as error:
             raise ShapeError(f"shape {x.shape} cannot take the index {key}: {error}") from None
         per_axis = [item for item in items if item is not None]

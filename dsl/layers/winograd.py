@@ -61,7 +61,7 @@ class WinogradConv(Layer):
         def column_at(x: hl.Expr) -> hl.Expr:
             """The rows' transform of one column of the input, which is zero on the padding."""
             patch = [_padded(image, c, down.position(tile_y * height, k), x) for k in range(rows.reach)]
-            return hl.mux(plane_y, _multiply(rows.inputs, [hl.cast(lifted_type, value) for value in patch]))
+            return hl.mux(plane_y, transformed(rows.inputs, [hl.cast(lifted_type, value) for value in patch]))
 
         if width == 1:
             lifted[c, tile_x, tile_y, plane_y, n] = column_at(tile_x)
@@ -72,18 +72,18 @@ class WinogradConv(Layer):
         else:
             along_rows[place] = column_at(across.position(tile_x * width, plane_x))
             patch = [along_rows[c, tile_x, tile_y, k, plane_y, n] for k in range(columns.reach)]
-            lifted[place] = hl.mux(plane_x, _multiply(columns.inputs, patch))
+            lifted[place] = hl.mux(plane_x, transformed(columns.inputs, patch))
             term, steps = lifted[i, tile_x, tile_y, term_x, term_y, n], [along_rows, lifted]
 
         sums[place] = hl.cast(sum_type, 0)
         sums[place] += hl.cast(sum_type, term) * hl.cast(sum_type, weights[c, i, term_y, term_x])
         products[place] = hl.cast(lowered_type, sums[place])
         planes = [products[c, tile_x, tile_y, plane_x, k, n] for k in range(rows.planes)]
-        lowered[place] = hl.mux(plane_y, _multiply(rows.outputs, planes))
+        lowered[place] = hl.mux(plane_y, transformed(rows.outputs, planes))
 
         batch, o, y, x = at
         planes = [lowered[o, x // width, y // height, k, y % height, batch] for k in range(columns.planes)]
-        value = hl.mux(x % width, _multiply(columns.outputs, planes)) if width > 1 else planes[0]
+        value = hl.mux(x % width, transformed(columns.outputs, planes)) if width > 1 else planes[0]
         return Definition(self.unscaled(value) + bias[o], (*steps, sums, products, lowered))
 
     def unscaled(self, value: hl.Expr) -> hl.Expr:
@@ -118,7 +118,7 @@ def _padded(image: Source, channel: hl.Expr, y: hl.Expr, x: hl.Expr) -> hl.Expr:
     return hl.select(hl.likely((x >= 0) & (x < width)), hl.select((y >= 0) & (y < height), value, 0), 0)
 
 
-def _multiply(matrix: Array, values: Sequence[hl.Expr]) -> list[hl.Expr]:
+def transformed(matrix: Array, values: Sequence[hl.Expr]) -> list[hl.Expr]:
     """matrix @ values. The points come as p and -p, so neighbouring rows or columns share their two halves."""
 
     def mirrored(a: Array, b: Array) -> bool:

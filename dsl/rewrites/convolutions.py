@@ -10,6 +10,7 @@ from netkiln.dsl.layers.views import broadcast_to, reshape, transpose
 from netkiln.dsl.layers.window import Span
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import FLOAT32, MAX_RANK
+from netkiln.rounding import ceil_div
 
 #: A group with a multiple of this many outputs fills vectors well enough as it is.
 _HALF_VECTOR = 8
@@ -56,7 +57,7 @@ def undilate(tensor: Tensor) -> Tensor | None:
     keeps_phases = all(
         s.stride == 1 and s.before == s.after == s.taps // 2 * s.dilation and s.taps % 2 for s in layer.window
     )
-    rows, columns = (-(-extent // step) for extent, step in zip(x.shape[2:], steps, strict=True))
+    rows, columns = map(ceil_div, x.shape[2:], steps)
     if not keeps_phases or math.prod(steps) == 1 or layer.window[0].taps == 1 or not weights.is_constant:
         return None
     if min(rows, columns) < _LEAST_SIDE or min(weights.shape[:2]) < _LEAST_CHANNELS:

@@ -10,8 +10,8 @@ from netkiln.dsl.layers.logic import equal
 from netkiln.dsl.layers.maths import exp, square
 from netkiln.dsl.layers.reduce import reduce_mean, reduce_sum
 from netkiln.dsl.layers.softmax import Softmax, log_softmax
+from netkiln.dsl.rewrites.matching import behind_views
 from netkiln.dsl.tensor import Tensor
-from netkiln.dsl.training.parameters import behind_views
 from netkiln.errors import NetkilnError
 
 TARGETS = "targets"

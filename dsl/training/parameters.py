@@ -1,8 +1,6 @@
 """Which of a network's constants are weights, what they are called, and putting new values into them."""
 
-import difflib
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -20,10 +18,11 @@ from netkiln.dsl.layers.normalization import Standardize
 from netkiln.dsl.layers.rearrange import DepthToSpace
 from netkiln.dsl.layers.views import View
 from netkiln.dsl.network import Network
+from netkiln.dsl.rewrites.matching import behind_views, is_named, label
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import FLOAT32
 from netkiln.dsl.weights import load_safetensors
-from netkiln.errors import NetkilnError
+from netkiln.errors import NetkilnError, did_you_mean
 
 
 def named_constants(net: Network) -> dict[str, Tensor]:
@@ -32,11 +31,11 @@ def named_constants(net: Network) -> dict[str, Tensor]:
     taken = set(net.names)
     for layer in net.layers():
         unnamed = [tensor for tensor in dict.fromkeys(_constants(layer)) if tensor not in names]
-        names |= {tensor: tensor.name for tensor in unnamed if _is_named(tensor)}
+        names |= {tensor: tensor.name for tensor in unnamed if is_named(tensor)}
         roles = ["bias"] if add.made(layer) else ["weights", "bias"]
         for index, tensor in enumerate(dict.fromkeys(_constants(layer))):
             if tensor not in names:
-                name = f"{_label(layer)}.{roles[index] if index < len(roles) else index}"
+                name = f"{label(layer, _only_finishes)}.{roles[index] if index < len(roles) else index}"
                 names[tensor] = tensor.name if name in taken else name
     return {name: tensor for tensor, name in names.items()}
 
@@ -65,7 +64,7 @@ def with_weights(net: Network, weights: Mapping[str, ArrayLike] | str | os.PathL
     named, changed = named_constants(twin), set()
     for name, values in weights.items():
         if name not in named:
-            raise NetkilnError(f"network {net.name!r} has no weights named {name!r}{_hint(name, named)}")
+            raise NetkilnError(f"network {net.name!r} has no weights named {name!r}{did_you_mean(name, named)}")
         if np.shape(values) != named[name].shape:
             raise NetkilnError(f"weights {name!r} must have shape {named[name].shape}, not {np.shape(values)}")
         named[name].array = np.array(values, FLOAT32)
@@ -104,41 +103,20 @@ def _has_weights(layer: Tensor) -> bool:
     )
 
 
-def behind_views(tensor: Tensor) -> Tensor:
-    while isinstance(tensor.layer, View):
-        tensor = tensor.inputs[0]
-    return tensor
-
-
 def _only_finishes(tensor: Tensor) -> bool:
     """Whether it is such a layer as an activation, which takes the name given to the layer before it."""
     return isinstance(tensor.layer, Elementwise | View | DepthToSpace) and len(tensor.inputs) == 1
-
-
-def _label(layer: Tensor) -> str:
-    last = layer
-    while not _is_named(last) and len(last.readers) == 1 and _only_finishes(last.readers[0]):
-        last = last.readers[0]
-    return last.name if _is_named(last) else layer.name
-
-
-def _is_named(tensor: Tensor) -> bool:
-    return not re.fullmatch(rf"{tensor.layer.kind if tensor.layer else 'constant'}_\d+", tensor.name)
 
 
 def _constants_named(net: Network, name: str, named: Mapping[str, Tensor]) -> list[Tensor]:
     if name in named:
         return [named[name]]
     if name not in net.names:
-        raise NetkilnError(f"network {net.name!r} has no layer named {name!r}{_hint(name, {**net.names, **named})}")
+        hint = did_you_mean(name, {**net.names, **named})
+        raise NetkilnError(f"network {net.name!r} has no layer named {name!r}{hint}")
     layer = net[name]
     while _only_finishes(layer):
         layer = layer.inputs[0]
     if not (found := [tensor for tensor in (layer, *_constants(layer)) if tensor in named.values()]):
         raise NetkilnError(f"{name!r} has no float32 weights to train")
     return found
-
-
-def _hint(name: str, known: Mapping[str, Tensor]) -> str:
-    close = difflib.get_close_matches(str(name), known)
-    return f"; did you mean {', '.join(map(repr, close))}?" if close else ""

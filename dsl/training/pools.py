@@ -12,6 +12,7 @@ from netkiln.dsl.layers.window import tap_domain, taps_inside
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.training.rules import gradient_of
 from netkiln.dsl.types import Shape, TensorType
+from netkiln.rounding import ceil_div
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Unpool(Layer):
         return TensorType(self.shape, dy.dtype)
 
     def define(self, at: Coordinates, dy: Source, *winners: Source) -> Definition:
-        covers = [-(-span.reach // span.stride) for span in self.pool.window]
+        covers = [ceil_div(span.reach, span.stride) for span in self.pool.window]
         domain = hl.RDom([(0, count) for count in covers])
         pixel, is_covered = [], hl.cast(hl.Bool(), 1)
         for axis, (span, extent) in enumerate(zip(self.pool.window, dy.shape[2:], strict=True)):

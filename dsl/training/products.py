@@ -12,7 +12,7 @@ from netkiln.dsl.layers.dense import Dense
 from netkiln.dsl.layers.matmul import Matmul
 from netkiln.dsl.layers.pad import pad
 from netkiln.dsl.layers.reduce import reduce_sum
-from netkiln.dsl.layers.views import reshape, transpose, unravel
+from netkiln.dsl.layers.views import reshape, transpose, transpose_matrices, unravel
 from netkiln.dsl.layers.window import Span, Window, taps_inside
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.training.rules import gradient_of, summed_to
@@ -190,8 +190,4 @@ def _matmul(y: Tensor, dy: Tensor, position: int) -> Tensor:
     a, b = y.inputs
     if position and b.rank == 2:  # one long sum, rather than a matrix for each item of the batch
         a, dy = reshape(a, (-1, a.shape[-1])), reshape(dy, (-1, dy.shape[-1]))
-    return _turned(a) @ dy if position else dy @ _turned(b)
-
-
-def _turned(matrices: Tensor) -> Tensor:
-    return transpose(matrices, (*range(matrices.rank - 2), -1, -2))
+    return transpose_matrices(a) @ dy if position else dy @ transpose_matrices(b)

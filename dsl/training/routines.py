@@ -20,6 +20,7 @@ from netkiln.dsl.training.parameters import trained_constants
 from netkiln.dsl.training.sgd import next_momentum, next_sum, next_weight
 from netkiln.dsl.types import FLOAT32, Array, Shape
 from netkiln.errors import NetkilnError
+from netkiln.rounding import round_up
 
 #: The routines of each call, in order. Nothing that lasts is written before the last check has passed.
 CALLS = {
@@ -72,9 +73,9 @@ class Training:
         self._net, self._loss = net, LOSSES[loss]
         self.weights = trained_constants(net, trainable)
         self.orders = {name: stored_order(tensor) for name, tensor in self.weights.items()}
-        *starts, end = accumulate((_round_up(t.type.size, _LINE) for t in self.weights.values()), initial=0)
+        *starts, end = accumulate((round_up(t.type.size, _LINE) for t in self.weights.values()), initial=0)
         self.offsets = dict(zip(self.weights, starts, strict=True))
-        self.size = size = _round_up(end, _ROWS * _LINE)
+        self.size = size = round_up(end, _ROWS * _LINE)
         self._momentum, self._sum, self._batches = size, 2 * size, 3 * size
         self.saved_size, self._latest = 3 * size + 1, 3 * size + _LINE
         self.state_size = self._latest + size
@@ -146,7 +147,3 @@ class Training:
 
 def _settings(routine: Routine) -> list[Tensor]:
     return [routine.network.input(name, ()) for name in SETTINGS]
-
-
-def _round_up(size: int, unit: int) -> int:
-    return size + -size % unit

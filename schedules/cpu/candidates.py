@@ -10,9 +10,9 @@ from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.matmul import Matmul
 from netkiln.dsl.layers.reduce import AlongAxes
 from netkiln.dsl.layers.views import Reshape, Transpose, View, matching_runs
+from netkiln.rounding import ceil_div
 from netkiln.schedules.cpu.cost import FLOAT, Machine, Product, product_of, stage_cycles, winograd_product
 from netkiln.schedules.cpu.folds import SHORT_FOLD
-from netkiln.schedules.cpu.loops import ceil_div
 from netkiln.schedules.families import WEIGHTS
 from netkiln.schedules.flattening import as_tiled
 from netkiln.schedules.integers import pads_integers

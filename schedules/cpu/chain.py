@@ -14,16 +14,16 @@ from itertools import pairwise
 import halide as hl
 
 from netkiln.dsl.layers.reduce import AlongAxes
+from netkiln.rounding import ceil_div, round_up
 from netkiln.schedules.cpu.folds import schedule_folds
-from netkiln.schedules.cpu.loops import GUARD, ROUND_UP, ceil_div, in_parallel
 from netkiln.schedules.cpu.prefetch import prefetch_weights
 from netkiln.schedules.cpu.tiled import schedule_tiles
 from netkiln.schedules.cpu.transposing import schedule_transposing
 from netkiln.schedules.cpu.winograd import schedule_winograd
+from netkiln.schedules.loops import GUARD, ROUND_UP, in_parallel
 from netkiln.schedules.pipeline import StageFuncs
 from netkiln.schedules.records import GroupSchedule
 from netkiln.schedules.spec import StageSpec
-from netkiln.targets.arena import round_up
 from netkiln.targets.description import Cpu
 
 band, strip, block = map(hl.Var, ("band", "strip", "block"))

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+from netkiln.rounding import round_up
 from netkiln.schedules.cpu.candidates import direct_tilings, generic_tiling
 from netkiln.schedules.cpu.chain import is_weight_heavy, rows_held
 from netkiln.schedules.cpu.cost import THREADED_WEIGHT, Machine, Residence, stage_cycles
 from netkiln.schedules.legality import faults
 from netkiln.schedules.records import GroupSchedule, Tiling
 from netkiln.schedules.spec import StageSpec
-from netkiln.targets.arena import round_up
 
 _MOST_BLOCK_VECTORS = 8
 

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from netkiln.dsl.cook_toom import fast_filter
 from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.quantize import Quantize
-from netkiln.schedules.cpu.loops import ceil_div
+from netkiln.rounding import ceil_div, round_up
 from netkiln.schedules.cpu.tiled import pixel_axes
 from netkiln.schedules.integers import winograd_terms
 from netkiln.schedules.records import Tiling
 from netkiln.schedules.spec import StageSpec
-from netkiln.targets.arena import round_up
 from netkiln.targets.description import Cpu
 from netkiln.targets.gpu.description import Gpu
 

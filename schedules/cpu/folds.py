@@ -6,8 +6,9 @@ Each set of statistics is computed just before its use, while its inputs are sti
 import halide as hl
 
 from netkiln.dsl.layers.reduce import AlongAxes
-from netkiln.schedules.cpu.loops import GUARD, ROUND_UP, SHIFT, Loop, ceil_div, in_vectors, lane
+from netkiln.rounding import ceil_div
 from netkiln.schedules.layout import innermost
+from netkiln.schedules.loops import GUARD, ROUND_UP, SHIFT, Loop, in_vectors, lane
 from netkiln.schedules.pipeline import StageFuncs
 from netkiln.schedules.records import Tiling
 

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 import halide as hl
 
 from netkiln.dsl.layers.winograd import WinogradConv
-from netkiln.schedules.cpu.loops import ROUND_UP, Loop, ceil_div, lane
+from netkiln.rounding import ceil_div
 from netkiln.schedules.families import WEIGHTS
+from netkiln.schedules.loops import ROUND_UP, Loop, lane
 from netkiln.schedules.pipeline import StageFuncs
 
 #: The least distance, in bytes, that covers the latency of memory.

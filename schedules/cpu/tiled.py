@@ -11,9 +11,10 @@ from itertools import product
 
 import halide as hl
 
-from netkiln.schedules.cpu.loops import GUARD, SHIFT, Loop, ceil_div, in_registers, in_vectors, lane, unrolled
+from netkiln.rounding import ceil_div
 from netkiln.schedules.integers import pads_integers
 from netkiln.schedules.layout import row_major
+from netkiln.schedules.loops import GUARD, SHIFT, Loop, in_registers, in_vectors, lane, unrolled
 from netkiln.schedules.pipeline import StageFuncs
 from netkiln.schedules.records import Tiling
 from netkiln.schedules.spec import StageSpec

@@ -5,7 +5,8 @@ It computes a square in vectors along the axis that it reads, and turns that in 
 
 import halide as hl
 
-from netkiln.schedules.cpu.loops import GUARD, SHIFT, Loop, ceil_div, column, lane
+from netkiln.rounding import ceil_div
+from netkiln.schedules.loops import GUARD, SHIFT, Loop, column, lane
 from netkiln.schedules.pipeline import StageFuncs
 from netkiln.schedules.records import Tiling
 

@@ -12,12 +12,15 @@ import math
 import halide as hl
 
 from netkiln.dsl.layers.winograd import WinogradConv, c, n, plane_x, plane_y, tile_x, tile_y
-from netkiln.schedules.cpu.loops import (
+from netkiln.rounding import ceil_div, round_up
+from netkiln.schedules.cpu.prefetch import prefetch_weights
+from netkiln.schedules.cpu.tiled import order_reduction
+from netkiln.schedules.layout import vector_width
+from netkiln.schedules.loops import (
     GUARD,
     ROUND_UP,
     SHIFT,
     Loop,
-    ceil_div,
     column,
     in_registers,
     in_vectors,
@@ -26,12 +29,8 @@ from netkiln.schedules.cpu.loops import (
     unrolled,
     vector,
 )
-from netkiln.schedules.cpu.prefetch import prefetch_weights
-from netkiln.schedules.cpu.tiled import order_reduction
-from netkiln.schedules.layout import vector_width
 from netkiln.schedules.pipeline import StageFuncs
 from netkiln.schedules.records import Tiling
-from netkiln.targets.arena import round_up
 
 _ENOUGH_BLOCKS = 16
 

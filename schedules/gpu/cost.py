@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from netkiln.schedules.cpu.loops import ceil_div
+from netkiln.rounding import ceil_div
 from netkiln.schedules.gpu.product import Division
 from netkiln.schedules.spec import StageSpec
 from netkiln.targets.gpu.description import Gpu

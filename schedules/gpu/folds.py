@@ -12,9 +12,10 @@ from collections.abc import Sequence
 import halide as hl
 
 from netkiln.dsl.layers.reduce import AlongAxes
-from netkiln.schedules.cpu.loops import GUARD, SHIFT, ceil_div
+from netkiln.rounding import ceil_div
 from netkiln.schedules.gpu.generic import block, single_axes, thread
 from netkiln.schedules.gpu.records import GpuTiling
+from netkiln.schedules.loops import GUARD, SHIFT
 from netkiln.schedules.pipeline import StageFuncs
 from netkiln.schedules.spec import StageSpec
 
@@ -76,7 +77,8 @@ def schedule_folds(stage: StageFuncs, tiling: GpuTiling) -> None:
             partial.update().unroll(turn)
         total.compute_at(func, block).store_in(hl.MemoryType.GPUShared).update().unroll(own)
         for definition in (total, total.update()) if kept else ():
-            definition.reorder(*kept[1:], kept[0]) if len(kept) > 1 else None
+            if len(kept) > 1:
+                definition.reorder(*kept[1:], kept[0])
             definition.gpu_threads(kept[0])
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import halide as hl
 
-from netkiln.schedules.cpu.loops import GUARD, SHIFT, column, lane
 from netkiln.schedules.gpu.records import GpuTiling
+from netkiln.schedules.loops import GUARD, SHIFT, column, lane
 from netkiln.schedules.pipeline import StageFuncs
 from netkiln.schedules.spec import StageSpec
 

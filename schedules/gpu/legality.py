@@ -14,6 +14,7 @@ from netkiln.schedules.gpu.matrices import as_matrices
 from netkiln.schedules.gpu.product import Division, divide
 from netkiln.schedules.gpu.records import GpuTiling
 from netkiln.schedules.gpu.winograd import plane_products, tile_sizes
+from netkiln.schedules.legality import Fault
 from netkiln.schedules.pipeline import define_chain
 from netkiln.schedules.records import Tiling
 from netkiln.schedules.spec import StageSpec
@@ -21,8 +22,6 @@ from netkiln.targets.gpu.description import Gpu
 
 #: Beyond these a tile would only spill, and take Halide minutes.
 MOST_VECTORS, MOST_UNROLL, MOST_SLICES = 32, 16, 256
-
-Fault = tuple[str, str]
 
 
 @lru_cache(4096)

@@ -1,6 +1,5 @@
 """A group's Halide pipeline for a GPU, and the shader that Halide makes of it."""
 
-import math
 import re
 import tempfile
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.pool import Pool
 from netkiln.dsl.types import HALIDE_TYPES
 from netkiln.errors import BuildError
+from netkiln.rounding import round_up
 from netkiln.schedules import packing
 from netkiln.schedules.gpu.access import type_names
 from netkiln.schedules.gpu.expressions import depthwise
@@ -29,12 +29,11 @@ from netkiln.schedules.layout import ALIGNMENT
 from netkiln.schedules.pipeline import StageFuncs, define_chain
 from netkiln.schedules.records import Tiling, Winograd
 from netkiln.schedules.spec import Operand, StageSpec
-from netkiln.targets.arena import round_up
+from netkiln.schedules.statements import allocations, constant
 from netkiln.targets.description import Target
 from netkiln.targets.gpu.shader import Launch, Shader
 
 _RUN = re.compile(r'halide_\w+_run\(\S+, "(\w+)", (.*?), \(void \*\)make_struct\(.*?\), (.*)')
-_ALLOCATION = re.compile(r"allocate (\S+)\[[a-z]+(\d+)((?: \* \d+)*)\]")
 
 
 def scheduled(specs: Sequence[StageSpec], tiling: GpuTiling) -> list[StageSpec]:
@@ -95,9 +94,8 @@ def shader(module: hl.Module) -> Shader:
     arguments, _, body = host.partition(")")
     places = {name: (position, 0) for position, name in enumerate(arguments.split(", "))}
     scratch_bytes = 0
-    for name, bits, extents in _ALLOCATION.findall(body):
+    for name, size, _ in allocations(body):
         places[name] = (Launch.SCRATCH, scratch_bytes)
-        size = max(int(bits) // 8, 1) * math.prod(map(int, re.findall(r"\d+", extents)))
         scratch_bytes += round_up(size, ALIGNMENT)
     launches = []
     for entry, sizes, rest in _RUN.findall(body):
@@ -105,11 +103,6 @@ def shader(module: hl.Module) -> Shader:
         is_fixed = re.fullmatch(r"[\d\s,+*()]+", sizes) and places.keys() >= set(buffers)
         if not is_fixed or rest.count("(uint8)") != len(buffers) + 1 or re.search(r"^\s*for \(", body, re.MULTILINE):
             raise BuildError("on a GPU, the size of each step of a layer must be known when it is compiled")
-        *grid, shared_bytes = map(_value, sizes.split(", "))
+        *grid, shared_bytes = map(constant, sizes.split(", "))
         launches.append(Launch(entry, grid[:3], grid[3:], shared_bytes, [places[name] for name in buffers]))
     return Shader(source, launches, scratch_bytes)
-
-
-def _value(expression: str) -> int:
-    """The value of a sum of products."""
-    return sum(math.prod(map(int, re.findall(r"\d+", product))) for product in expression.split("+"))

@@ -17,7 +17,7 @@ import halide as hl
 
 from netkiln.dsl.layer import Source
 from netkiln.dsl.types import arithmetic_type
-from netkiln.schedules.cpu.loops import ceil_div
+from netkiln.rounding import ceil_div
 from netkiln.schedules.gpu.access import aligned_lanes
 from netkiln.schedules.gpu.expressions import finished
 from netkiln.schedules.gpu.matrices import Matrices, as_matrices

@@ -9,14 +9,16 @@ from netkiln.dsl.cook_toom import FastFilter, fast_filter, is_available
 from netkiln.dsl.layer import Index, Source, coordinates
 from netkiln.dsl.layers.matmul import Matmul
 from netkiln.dsl.layers.views import ravel, unravel
+from netkiln.dsl.layers.winograd import transformed
 from netkiln.dsl.types import FLOAT32, MAX_BYTES, Array, Shape, TensorType
-from netkiln.schedules.cpu.loops import GUARD, ceil_div, column, lane, row
+from netkiln.rounding import ceil_div
 from netkiln.schedules.gpu.access import aligned_lanes, is_vectorisable
 from netkiln.schedules.gpu.expressions import finished
 from netkiln.schedules.gpu.generic import one_thread_each
 from netkiln.schedules.gpu.padding import padded
 from netkiln.schedules.layout import ordered
 from netkiln.schedules.legality import allows_winograd
+from netkiln.schedules.loops import GUARD, column, lane, row
 from netkiln.schedules.spec import Node, Operand, StageSpec
 from netkiln.targets.gpu.description import Gpu
 
@@ -109,9 +111,5 @@ def winograd_conv(
 
 def _transform(down: Array, across: Array, values: Sequence[Sequence[hl.Expr]]) -> list[hl.Expr]:
     """down @ values @ across.T, row by row."""
-
-    def dot(factors: Array, terms: Sequence[hl.Expr]) -> hl.Expr:
-        pairs = zip(factors.round(12).tolist(), terms, strict=True)
-        return sum((term * hl.f32(factor) for factor, term in pairs if factor), hl.f32(0))
-
-    return [dot(mix, [dot(factors, line) for line in values]) for mix in down for factors in across]
+    columns = zip(*(transformed(across, line) for line in values), strict=True)
+    return [value for line in zip(*(transformed(down, each) for each in columns), strict=True) for value in line]

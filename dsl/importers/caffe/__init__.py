@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from netkiln.dsl.importers import common
 from netkiln.dsl.importers.caffe import arithmetic, detection, shapes, weighted  # noqa: F401
 from netkiln.dsl.importers.caffe.caffemodel import read_caffemodel
 from netkiln.dsl.importers.caffe.prototxt import Message, read_prototxt
 from netkiln.dsl.importers.caffe.table import OPERATORS as OPERATORS
-from netkiln.dsl.importers.common import Graph, Node, Port, Request, blamed, require
+from netkiln.dsl.importers.checks import blamed, require
+from netkiln.dsl.importers.graph import Graph, Node, Port, Request, needed_nodes, unread
+from netkiln.dsl.importers.translation import check_support, translate
 from netkiln.dsl.network import Network
 from netkiln.errors import ModelFileError
 from netkiln.files import beside
@@ -40,10 +41,10 @@ def read(request: Request) -> Network:
         require(all("type" in layer for layer in layers), "a layer has no type; the V0 format is not supported")
         inputs = _inputs(text, layers)
         nodes = _renamed([_node(layer) for layer in layers if layer["type"] != ["Input"]], list(inputs))
-    graph = Graph(inputs, nodes, common.unread(nodes))
-    needed = common.needed_nodes(graph, request)
-    common.check_support(needed, OPERATORS, request)
-    return common.translate(_with_weights(graph, needed, request), OPERATORS, request)
+    graph = Graph(inputs, nodes, unread(nodes))
+    needed = needed_nodes(graph, request)
+    check_support(needed, OPERATORS, request)
+    return translate(_with_weights(graph, needed, request), OPERATORS, request)
 
 
 def _is_deployed(layer: Message) -> bool:

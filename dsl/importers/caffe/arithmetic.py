@@ -5,7 +5,7 @@ from collections.abc import Callable
 import netkiln.dsl as nk
 from netkiln.dsl.importers import classic
 from netkiln.dsl.importers.caffe.table import OPERATORS, Repeated, layer, listed, named
-from netkiln.dsl.importers.common import require
+from netkiln.dsl.importers.checks import require
 from netkiln.dsl.tensor import Tensor
 
 OPERATORS.update(

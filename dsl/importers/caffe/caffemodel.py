@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
-from netkiln.dsl.importers.common import blamed, check_file
+from netkiln.dsl.importers.checks import blamed, check_file
 from netkiln.dsl.types import Array
 from netkiln.errors import ModelFileError
 

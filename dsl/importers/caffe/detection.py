@@ -6,7 +6,7 @@ from typing import Any
 import netkiln.dsl as nk
 from netkiln.dsl.importers import classic
 from netkiln.dsl.importers.caffe.table import Repeated, layer, listed, named
-from netkiln.dsl.importers.common import require
+from netkiln.dsl.importers.checks import require
 from netkiln.dsl.tensor import Tensor
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import netkiln.dsl as nk
 from netkiln.dsl.importers import classic
 from netkiln.dsl.importers.caffe.table import OPERATORS, Repeated, layer, listed
-from netkiln.dsl.importers.common import Node, require
+from netkiln.dsl.importers.checks import require
+from netkiln.dsl.importers.graph import Node
 from netkiln.dsl.tensor import Tensor
 
 OPERATORS["Split"] = classic.split

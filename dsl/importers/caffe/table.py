@@ -5,7 +5,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from netkiln.dsl.importers.common import Operators, choose, require
+from netkiln.dsl.importers.checks import choose, require
+from netkiln.dsl.importers.translation import Operators
 from netkiln.dsl.types import Array
 
 _Item = TypeVar("_Item")

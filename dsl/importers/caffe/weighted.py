@@ -8,7 +8,8 @@ import numpy as np
 import netkiln.dsl as nk
 from netkiln.dsl.importers import classic
 from netkiln.dsl.importers.caffe.table import Repeated, layer, listed, named, optional_bias, shaped
-from netkiln.dsl.importers.common import Node, Value, require
+from netkiln.dsl.importers.checks import require
+from netkiln.dsl.importers.graph import Node, Value
 from netkiln.dsl.tensor import Operand, Tensor
 from netkiln.dsl.types import Array, Shape
 

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from netkiln.dsl.importers import common
-from netkiln.dsl.importers.common import Graph, Node, Port, Request, blamed, require
+from netkiln.dsl.importers.checks import blamed, require
+from netkiln.dsl.importers.graph import Graph, Node, Port, Request, needed_nodes, unread
 from netkiln.dsl.importers.ncnn import arithmetic, detection, linear, normalization, shapes, windows  # noqa: F401
 from netkiln.dsl.importers.ncnn.expressions import letters
 from netkiln.dsl.importers.ncnn.param import Record, read_param
 from netkiln.dsl.importers.ncnn.quantized import with_table
 from netkiln.dsl.importers.ncnn.table import OPERATORS as OPERATORS
 from netkiln.dsl.importers.ncnn.weights import Stored, WeightFile
+from netkiln.dsl.importers.translation import check_support, name_sources, translate
 from netkiln.dsl.network import Network
 from netkiln.dsl.types import Array
 from netkiln.errors import ModelFileError
@@ -26,9 +27,9 @@ def read(request: Request) -> Network:
         for name in record.outputs
     }
     layers = [_layer(record, request) for record in records if record.type != "Input"]
-    graph = Graph(inputs, [node for node, _ in layers], common.unread([node for node, _ in layers]))
-    needed = common.needed_nodes(graph, request)
-    common.check_support(needed, OPERATORS, request)
+    graph = Graph(inputs, [node for node, _ in layers], unread([node for node, _ in layers]))
+    needed = needed_nodes(graph, request)
+    check_support(needed, OPERATORS, request)
 
     try:
         constants = _weights(layers, needed, request)
@@ -37,7 +38,7 @@ def read(request: Request) -> Network:
     nodes = [replace(node, inputs=[*node.inputs, *arrays]) for node, arrays in layers]
     graph = replace(graph, nodes=nodes, constants=constants)
     graph = with_table(graph, request.table) if request.table else graph
-    return common.name_sources(common.translate(graph, OPERATORS, request), graph)
+    return name_sources(translate(graph, OPERATORS, request), graph)
 
 
 def _port(record: Record) -> Port:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import netkiln.dsl as nk
 from netkiln.dsl.importers import classic
-from netkiln.dsl.importers.common import choose, require
+from netkiln.dsl.importers.checks import choose, require
 from netkiln.dsl.importers.ncnn.table import axis_of, layer
 from netkiln.dsl.importers.ncnn.weights import Stored
 from netkiln.dsl.tensor import Operand, Tensor

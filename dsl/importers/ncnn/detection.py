@@ -7,7 +7,7 @@ import numpy as np
 
 import netkiln.dsl as nk
 from netkiln.dsl.importers import classic
-from netkiln.dsl.importers.common import require
+from netkiln.dsl.importers.checks import require
 from netkiln.dsl.importers.ncnn.table import UNSET, layer
 from netkiln.dsl.tensor import Tensor
 

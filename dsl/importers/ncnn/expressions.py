@@ -6,7 +6,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from netkiln.dsl.importers.common import choose, require
+from netkiln.dsl.importers.checks import choose, require
 from netkiln.dsl.tensor import Tensor
 
 _FUNCTIONS: dict[str, Callable[..., float]] = {

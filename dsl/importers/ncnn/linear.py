@@ -8,11 +8,13 @@ import numpy as np
 
 import netkiln.dsl as nk
 from netkiln.dsl.importers import classic
-from netkiln.dsl.importers.common import Value, choose, require
+from netkiln.dsl.importers.checks import choose, require
+from netkiln.dsl.importers.graph import Value
 from netkiln.dsl.importers.ncnn.arithmetic import fused_activation
 from netkiln.dsl.importers.ncnn.quantized import Scales, weight_scale_count
 from netkiln.dsl.importers.ncnn.table import layer
 from netkiln.dsl.importers.ncnn.weights import Stored, tagged
+from netkiln.dsl.layers.views import transpose_matrices
 from netkiln.dsl.network import Network
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import Array, Shape
@@ -26,10 +28,6 @@ def weights_and_bias(p: Any) -> list[Stored]:
     scales = weight_scale_count(term, p.outputs, groups) + 1 + (term > 100)
     surplus = groups - 1 if groups and term == 1 else 0
     return [Stored(p.size, is_tagged=True, has_scales=True), Stored(biases + scales, surplus_in_2018=surplus)]
-
-
-def _swapped(x: Tensor) -> Tensor:
-    return nk.transpose(x, (*range(x.rank - 2), -1, -2))
 
 
 @layer("InnerProduct", weights_and_bias, outputs=0, has_bias=1, size=2, int8=8, activation=9, activation_values=10)
@@ -106,30 +104,30 @@ def gemm(
             return net.constant(values.reshape(-1, k) if is_k_last else values.reshape(k, -1).T)
         blob = blobs.pop(0)
         rows = nk.reshape(blob, (-1, blob.shape[-1]))
-        return rows if is_k_last else _swapped(rows)
+        return rows if is_k_last else transpose_matrices(rows)
 
     a, b = matrix(constant_a, not transpose_a), matrix(constant_b, bool(transpose_b))
     m, n = a.shape[0], b.shape[0]
-    y = nk.dense(a[None], b, axis=2) if b.is_constant else a[None] @ _swapped(b)
+    y = nk.dense(a[None], b, axis=2) if b.is_constant else a[None] @ transpose_matrices(b)
     if constant_c and arrays:
         y = y + arrays[0].reshape(_addend_shape(c_broadcast, m, n)) * np.float32(beta)
     elif blobs and not constant_c:
         is_column = blobs[0].shape[1:] == (m,) != (n,)
         y = y + classic.affine(blobs[0][..., None] if is_column else blobs[0], beta)
-    y = classic.affine(_swapped(y) if transpose_output else y, alpha)
+    y = classic.affine(transpose_matrices(y) if transpose_output else y, alpha)
     return y[:, :, None] if output_n1m else y
 
 
 @layer("MatMul", transpose_b=0)
 def matmul(a: Tensor, b: Tensor, *, transpose_b: int = 0) -> Tensor:
-    b = _swapped(b) if transpose_b and b.rank > 2 else b
+    b = transpose_matrices(b) if transpose_b and b.rank > 2 else b
     y = nk.matmul(*(x[0] if x.rank == 2 else x for x in (a, b)))
     return y if y.rank > 1 else nk.reshape(y, (1, -1))
 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:
     """Each input is (1, heads, tokens, width)."""
-    scores = (query @ _swapped(key)) * (scale or query.shape[-1] ** -0.5)
+    scores = (query @ transpose_matrices(key)) * (scale or query.shape[-1] ** -0.5)
     return nk.softmax(scores if mask is None else scores + mask) @ value
 
 

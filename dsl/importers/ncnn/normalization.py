@@ -5,7 +5,8 @@ from typing import Any
 
 import netkiln.dsl as nk
 from netkiln.dsl.importers import classic
-from netkiln.dsl.importers.common import Value, choose, require
+from netkiln.dsl.importers.checks import choose, require
+from netkiln.dsl.importers.graph import Value
 from netkiln.dsl.importers.ncnn.table import UNSET, layer
 from netkiln.dsl.importers.ncnn.weights import Stored
 from netkiln.dsl.layers.normalization import per_channel

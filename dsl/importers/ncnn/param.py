@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-from netkiln.dsl.importers.common import blamed, require
+from netkiln.dsl.importers.checks import blamed, require
 
 Number: TypeAlias = int | float
 Parameter: TypeAlias = Number | str | list[Number]

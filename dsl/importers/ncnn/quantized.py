@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import Graph, Node, blamed, check_file, require
+from netkiln.dsl.importers.checks import blamed, check_file, require
+from netkiln.dsl.importers.graph import Graph, Node
 from netkiln.dsl.layers.quantize import Levels, Quantize
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import FLOAT32, Array

@@ -8,11 +8,12 @@ import numpy as np
 
 import netkiln.dsl as nk
 from netkiln.dsl.importers import classic
-from netkiln.dsl.importers.common import choose, require
+from netkiln.dsl.importers.checks import choose, require
 from netkiln.dsl.importers.ncnn.expressions import evaluate, extents, letters
 from netkiln.dsl.importers.ncnn.table import UNSET, Axes, axis_of, layer
 from netkiln.dsl.importers.ncnn.weights import Stored
 from netkiln.dsl.layers.normalization import per_channel
+from netkiln.dsl.layers.views import outline
 from netkiln.dsl.network import Network
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import Array
@@ -99,7 +100,7 @@ def squeeze(x: Tensor, *, flags: Axes, axes: Sequence[int] = ()) -> Tensor:
 
 @layer("ExpandDims", axes=3)
 def expand_dims(x: Tensor, *, axes: Sequence[int] = ()) -> Tensor:
-    return nk.reshape(x, (1, *np.expand_dims(np.broadcast_to(0, x.shape[1:]), tuple(axes)).shape))
+    return nk.reshape(x, (1, *np.expand_dims(outline(x.shape[1:]), tuple(axes)).shape))
 
 
 @layer("Permute", order=0)

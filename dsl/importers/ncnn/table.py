@@ -14,9 +14,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import Operators, Translation, attributes_of, require
+from netkiln.dsl.importers.checks import require
+from netkiln.dsl.importers.graph import Translation
 from netkiln.dsl.importers.ncnn.param import Number, Parameter
 from netkiln.dsl.importers.ncnn.weights import Stored
+from netkiln.dsl.importers.translation import Operators, attributes_of
 from netkiln.dsl.layers.views import Reshape
 from netkiln.dsl.tensor import Tensor
 

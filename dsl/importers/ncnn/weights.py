@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netkiln.dsl.importers.common import check_file, require
+from netkiln.dsl.importers.checks import check_file, require
 from netkiln.dsl.types import Array
 
 _FLOAT32_TAGS = (0, 0x0002C056)

@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import Node, Translation, Value, choose, known, require
+from netkiln.dsl.importers.checks import choose, require
+from netkiln.dsl.importers.graph import Node, Translation, Value, known
 from netkiln.dsl.importers.ncnn.arithmetic import fused_activation
 from netkiln.dsl.importers.ncnn.expressions import evaluate
 from netkiln.dsl.importers.ncnn.linear import weights_and_bias
 from netkiln.dsl.importers.ncnn.quantized import Scales
 from netkiln.dsl.importers.ncnn.table import UNSET, Axes, layer, like_width
 from netkiln.dsl.importers.ncnn.weights import Stored
-from netkiln.dsl.importers.nearest import output_positions, picked
+from netkiln.dsl.importers.positions import output_positions, picked
 from netkiln.dsl.layers.window import Padding, window
 from netkiln.dsl.tensor import Operand, Tensor
+from netkiln.rounding import ceil_div
 
 _SAME = {-233: "same", -234: "same_lower"}
 _WEIGHTED = {"outputs": 0, "has_bias": 5, "size": 6, "activation": 9, "activation_values": 10}
@@ -213,7 +215,7 @@ def pooling(
 def _uneven_pool(x: Tensor, cells: Sequence[int], fold: Callable[..., Tensor]) -> Tensor:
     require(max(cells) <= _MOST_UNEVEN_CELLS, f"{cells} is over the limit of {_MOST_UNEVEN_CELLS} uneven cells an axis")
     for axis, (extent, count) in enumerate(zip(x.shape[2:], cells, strict=True), start=2):
-        spans = [slice(cell * extent // count, -(-(cell + 1) * extent // count)) for cell in range(count)]
+        spans = [slice(cell * extent // count, ceil_div((cell + 1) * extent, count)) for cell in range(count)]
         x = nk.concat([fold(x[*[slice(None)] * axis, span], axis, keepdims=True) for span in spans], axis)
     return x
 

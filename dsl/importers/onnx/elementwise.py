@@ -7,7 +7,8 @@ from functools import reduce
 import numpy as np
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import Node, Translation, Value, choose, require
+from netkiln.dsl.importers.checks import choose, require
+from netkiln.dsl.importers.graph import Node, Translation, Value
 from netkiln.dsl.importers.onnx.table import OPERATORS, operator, scalar
 from netkiln.dsl.tensor import Tensor
 

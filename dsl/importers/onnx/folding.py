@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
-from netkiln.dsl.importers.common import Node
+from netkiln.dsl.importers.graph import Node
 from netkiln.dsl.types import MAX_RANK, Array
 
 #: The operators of shape arithmetic, besides the views, which NumPy does anyway.

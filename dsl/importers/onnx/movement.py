@@ -8,8 +8,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import Node, Value, choose, require
+from netkiln.dsl.importers.checks import choose, require
+from netkiln.dsl.importers.graph import Node, Value
 from netkiln.dsl.importers.onnx.table import integers, operator, scalar
+from netkiln.dsl.layers.views import outline
 from netkiln.dsl.network import Network
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import FLOAT32, Array
@@ -19,15 +21,10 @@ def _reshaped(x: Value, shape: Sequence[int]) -> Value:
     return nk.reshape(x, shape) if isinstance(x, Tensor) else x.reshape(shape)
 
 
-def _outline(x: Value) -> Array:
-    """An array of the same shape that takes no memory, for NumPy's shape rules."""
-    return np.broadcast_to(np.zeros((), x.dtype), x.shape)
-
-
 def _sliced(x: Value, slices: dict[int, slice]) -> Value:
     key: tuple[Any, ...] = (*(slices.get(axis, slice(None)) for axis in range(len(x.shape))), ...)
-    outline = _outline(x)[key]
-    return x[key] if outline.size else outline
+    kept = outline(x.shape)[key]
+    return x[key] if kept.size else kept.astype(x.dtype)
 
 
 @operator("Reshape")
@@ -43,12 +40,12 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
 
 @operator("Squeeze")
 def squeeze(x: Value, axes: Array | None = None) -> Value:
-    return _reshaped(x, np.squeeze(_outline(x), None if axes is None else tuple(integers(axes)) or None).shape)
+    return _reshaped(x, np.squeeze(outline(x.shape), None if axes is None else tuple(integers(axes)) or None).shape)
 
 
 @operator("Unsqueeze")
 def unsqueeze(x: Value, axes: Array) -> Value:
-    return _reshaped(x, np.expand_dims(_outline(x), integers(axes)).shape)
+    return _reshaped(x, np.expand_dims(outline(x.shape), integers(axes)).shape)
 
 
 @operator("Transpose")
@@ -69,8 +66,7 @@ def tile(x: Tensor, repeats: Array) -> Tensor:
 
 @operator("Concat")
 def concat(*parts: Value, axis: int = 1, net: Network) -> Tensor:
-    filled = [part for part in parts if math.prod(part.shape)]
-    return nk.concat([part if isinstance(part, Tensor) else net.constant(part) for part in filled], axis)
+    return nk.concat([net.tensor(part) for part in parts if math.prod(part.shape)], axis)
 
 
 @operator("Split")

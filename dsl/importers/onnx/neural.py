@@ -6,7 +6,8 @@ import numpy as np
 from onnx import TensorProto
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import Node, Value, choose, require
+from netkiln.dsl.importers.checks import choose, require
+from netkiln.dsl.importers.graph import Node, Value
 from netkiln.dsl.importers.onnx.table import operator
 from netkiln.dsl.importers.onnx.tensors import element_type
 from netkiln.dsl.layers.normalization import per_channel

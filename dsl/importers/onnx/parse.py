@@ -13,7 +13,8 @@ import onnx.inliner
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto
 
-from netkiln.dsl.importers.common import Graph, Node, Port, blamed, require
+from netkiln.dsl.importers.checks import blamed, require
+from netkiln.dsl.importers.graph import Graph, Node, Port
 from netkiln.dsl.importers.onnx.tensors import Tensors, element_type
 from netkiln.dsl.network import MAX_TENSORS
 from netkiln.errors import ModelFileError

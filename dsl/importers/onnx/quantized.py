@@ -7,7 +7,8 @@ import numpy as np
 from onnx import TensorProto
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import Node, Translation, require
+from netkiln.dsl.importers.checks import require
+from netkiln.dsl.importers.graph import Node, Translation
 from netkiln.dsl.importers.onnx.neural import conv, gemm
 from netkiln.dsl.importers.onnx.table import OPERATORS, operator
 from netkiln.dsl.importers.onnx.tensors import element_type

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import Node, Translation, Value
+from netkiln.dsl.importers.graph import Node, Translation, Value
 from netkiln.dsl.importers.onnx.table import OPERATORS, integers, operator, scalar
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import FLOAT32, Array

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from netkiln.dsl.importers.common import Operators, require
+from netkiln.dsl.importers.checks import require
+from netkiln.dsl.importers.translation import Operators
 from netkiln.dsl.network import MAX_TENSORS
 from netkiln.dsl.types import Array
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from netkiln.dsl.importers.common import check_file, require
+from netkiln.dsl.importers.checks import check_file, require
 from netkiln.dsl.types import HALIDE_TYPES, Array, DType
 
 

@@ -5,9 +5,11 @@ import math
 import numpy as np
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import Graph, Node, Value, progression, require
+from netkiln.dsl.importers.checks import require
+from netkiln.dsl.importers.graph import Graph, Node, Value
 from netkiln.dsl.importers.onnx.table import integers, operator, scalar
 from netkiln.dsl.importers.onnx.tensors import element_type
+from netkiln.dsl.importers.positions import progression
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import Array, DType, TensorType
 

@@ -6,9 +6,11 @@ from functools import reduce
 import numpy as np
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import Translation, Value, require
+from netkiln.dsl.importers.checks import require
+from netkiln.dsl.importers.graph import Translation, Value
 from netkiln.dsl.importers.tflite.file import element_type
 from netkiln.dsl.importers.tflite.table import OPERATORS, Frame, activated, framed, operator
+from netkiln.dsl.layers.views import transpose_matrices
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import Array
 
@@ -17,10 +19,6 @@ _Function = Callable[..., Tensor]
 
 def _floor_divide(a: Tensor, b: Tensor) -> Tensor:
     return nk.floor(a / b) if a.dtype.kind == "f" else nk.divide(a - nk.remainder(a, b), b)
-
-
-def _of_booleans(fold: _Function) -> _Function:
-    return lambda x, axes, keepdims: nk.cast(fold(nk.cast(x, np.uint8), axes, keepdims=keepdims), bool)
 
 
 _UNARY: dict[str, _Function] = {
@@ -70,8 +68,8 @@ _BINARY: dict[str, _Function] = {
 _ARITHMETIC: dict[str, _Function] = {"ADD": nk.add, "SUB": nk.subtract, "MUL": nk.multiply, "DIV": nk.divide}
 _REDUCTIONS: dict[str, _Function] = {
     "MEAN": nk.reduce_mean,
-    "REDUCE_ALL": _of_booleans(nk.reduce_min),
-    "REDUCE_ANY": _of_booleans(nk.reduce_max),
+    "REDUCE_ALL": nk.reduce_min,
+    "REDUCE_ANY": nk.reduce_max,
     "REDUCE_MAX": nk.reduce_max,
     "REDUCE_MIN": nk.reduce_min,
     "REDUCE_PROD": nk.reduce_prod,
@@ -197,5 +195,4 @@ def fully_connected(
 
 @operator("BATCH_MATMUL")
 def batch_matmul(a: Tensor, b: Tensor, *, adj_x: bool = False, adj_y: bool = False) -> Tensor:
-    a, b = (nk.transpose(x, (*range(x.rank - 2), -1, -2)) if adjoint else x for x, adjoint in ((a, adj_x), (b, adj_y)))
-    return a @ b
+    return (transpose_matrices(a) if adj_x else a) @ (transpose_matrices(b) if adj_y else b)

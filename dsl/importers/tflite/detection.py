@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import Graph, Request, require
+from netkiln.dsl.importers.checks import require
+from netkiln.dsl.importers.graph import Graph, Request
 from netkiln.dsl.importers.tflite.table import operator
 from netkiln.dsl.tensor import Tensor
 

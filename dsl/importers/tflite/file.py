@@ -12,7 +12,8 @@ import numpy as np
 import tflite
 from flatbuffers import flexbuffers
 
-from netkiln.dsl.importers.common import Graph, Node, Port, blamed, choose, require
+from netkiln.dsl.importers.checks import blamed, choose, require
+from netkiln.dsl.importers.graph import Graph, Node, Port
 from netkiln.dsl.importers.tflite.sparse import densified
 from netkiln.dsl.types import HALIDE_TYPES, Array, DType
 

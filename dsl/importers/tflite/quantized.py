@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import Graph, Node, Value
+from netkiln.dsl.importers.graph import Graph, Node, Value
 from netkiln.dsl.importers.tflite.arithmetic import cast
 from netkiln.dsl.importers.tflite.file import Scaling
 from netkiln.dsl.importers.tflite.table import framed, operator
@@ -49,6 +49,6 @@ def dequantize(x: Value, *, net: Network, scaling: Scaling | None = None) -> Val
         return cast(x, to=0)
     if isinstance(x, Tensor) and not x.is_constant:
         return framed(lambda x: nk.dequantize_linear(x, scaling.scale, scaling.zero), x)
-    stored = x if isinstance(x, Tensor) else net.constant(x)
+    stored = net.tensor(x)
     # Older converters give a depthwise bias the axis of its weights.
     return nk.dequantize_linear(stored, scaling.scale, scaling.zero, axis=min(scaling.axis, stored.rank - 1))

@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import Node, choose, progression, require
+from netkiln.dsl.importers.checks import choose, require
+from netkiln.dsl.importers.graph import Node
+from netkiln.dsl.importers.positions import progression
 from netkiln.dsl.importers.tflite.file import element_type
 from netkiln.dsl.importers.tflite.table import Frame, activated, framed, operator
+from netkiln.dsl.layers.views import outline
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import Array, Shape
-
-
-def _like(x: Tensor) -> Array:
-    """An array of the same shape, which takes no memory, for NumPy to work out shapes on."""
-    return np.broadcast_to(False, x.shape)
 
 
 def _sliced(x: Tensor, slices: Sequence[slice]) -> Tensor:
@@ -30,12 +28,12 @@ def reshape(x: Tensor, shape: Array | None = None, *, new_shape: Sequence[int] =
 
 @operator("SQUEEZE")
 def squeeze(x: Tensor, *, squeeze_dims: Sequence[int] = ()) -> Tensor:
-    return nk.reshape(x, _like(x).squeeze(tuple(squeeze_dims) or None).shape)
+    return nk.reshape(x, outline(x.shape).squeeze(tuple(squeeze_dims) or None).shape)
 
 
 @operator("EXPAND_DIMS")
 def expand_dims(x: Tensor, axis: Array) -> Tensor:
-    return nk.reshape(x, np.expand_dims(_like(x), axis.item()).shape)
+    return nk.reshape(x, np.expand_dims(outline(x.shape), axis.item()).shape)
 
 
 @operator("TRANSPOSE")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tflite
 
-from netkiln.dsl.importers.common import check_size, require
+from netkiln.dsl.importers.checks import check_size, require
 from netkiln.dsl.types import Array
 
 _VECTORS = {

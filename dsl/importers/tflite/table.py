@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import Operators, choose
+from netkiln.dsl.importers.checks import choose
+from netkiln.dsl.importers.translation import Operators
 from netkiln.dsl.layers.views import Transpose
 from netkiln.dsl.tensor import Tensor
 

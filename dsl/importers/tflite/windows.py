@@ -6,8 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 import netkiln.dsl as nk
-from netkiln.dsl.importers.common import Translation, choose, require
-from netkiln.dsl.importers.nearest import output_positions, picked
+from netkiln.dsl.importers.checks import choose, require
+from netkiln.dsl.importers.graph import Translation
+from netkiln.dsl.importers.positions import output_positions, picked
 from netkiln.dsl.importers.tflite.table import OPERATORS, activated, on_image, operator
 from netkiln.dsl.layers.window import window
 from netkiln.dsl.tensor import Tensor

@@ -1,85 +1,23 @@
-"""What all importers share. A format parses its file into a `Graph`, and `translate` turns that into a network."""
+"""Turns a parsed `Graph` into a network, through a format's table of operators."""
 
-import difflib
 import inspect
-import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
 
+from netkiln.dsl.importers.checks import blamed, check_size, require
+from netkiln.dsl.importers.graph import Folding, Graph, Node, Port, Request, Translation, Value, known, needed_nodes
 from netkiln.dsl.layers.views import Reshape, Transpose
 from netkiln.dsl.network import Network
 from netkiln.dsl.tensor import Tensor
-from netkiln.dsl.types import FLOAT32, Array, DType, Shape, TensorType
-from netkiln.errors import ModelFileError, NetkilnError, ShapeError
-
-#: What flows between nodes: a tensor, or values that are already known.
-Value: TypeAlias = Tensor | Array
-
-#: One operator in terms of the DSL. It returns a Value, or a list or tuple with one for each output, or a Graph
-#: to translate in its place, which may read any earlier name.
-#:
-#: - Positional parameters are the node's inputs. One annotated `Array` gets the values, which must be known at compile
-#:   time; one annotated `Value` gets whichever there is; any other gets a Tensor. An absent input is None.
-#: - Keyword-only parameters are the attributes that it honours, and a node with any other is refused. The exceptions
-#:   are `node` and `net`, which get the Node and the Network.
-#: - The docstring states its limits, and goes into the manual's table.
-Translation: TypeAlias = Callable[..., Any]
-#: Works out the outputs of a node whose inputs are all arrays, or returns None to have it translated.
-Folding: TypeAlias = Callable[["Node", Sequence[Array | None]], Sequence[Array] | None]
+from netkiln.dsl.types import Array, Shape
+from netkiln.errors import ModelFileError, did_you_mean
 
 _CONTEXT = ("node", "net")
 _Function = TypeVar("_Function", bound=Translation)
-_Choice = TypeVar("_Choice")
-
-
-@dataclass(frozen=True)
-class Node:
-    """One use of an operator. An absent input or output has the name ""."""
-
-    operator: str
-    name: str
-    inputs: Sequence[str]
-    outputs: Sequence[str]
-    attributes: Mapping[str, Any] = field(default_factory=dict)
-    #: The version of the operator's definition, in formats that have one.
-    version: int = 0
-
-
-@dataclass(frozen=True)
-class Port:
-    """An input as the file declares it. An open extent is None or a name, and an unknown rank makes `shape` None."""
-
-    shape: Sequence[int | str | None] | None
-    dtype: DTypeLike = FLOAT32
-
-
-@dataclass(frozen=True)
-class Graph:
-    """A parsed file. Each name is written once, and nodes come after those that they read."""
-
-    inputs: Mapping[str, Port]
-    nodes: Sequence[Node]
-    outputs: Sequence[str]
-    #: Looked up only when a needed node reads them, so the mapping may be lazy.
-    constants: Mapping[str, Array] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Request:
-    """The arguments of `nk.read`."""
-
-    path: Path
-    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    outputs: Sequence[str] | None = None
-    operators: Mapping[str, Translation] = field(default_factory=dict)
-    table: Path | None = None
 
 
 class Operators(dict[str, Translation]):
@@ -103,67 +41,6 @@ def attributes_of(translation: Translation) -> list[str]:
     """The attributes that a translation names."""
     parameters = inspect.signature(translation).parameters.values()
     return [p.name for p in parameters if p.kind is p.KEYWORD_ONLY and p.name not in _CONTEXT]
-
-
-def require(condition: object, otherwise: str) -> None:
-    """Refuses the node being translated, for the reason given."""
-    if not condition:
-        raise ModelFileError(otherwise)
-
-
-def choose(attribute: str, value: Any, choices: Mapping[Any, _Choice]) -> _Choice:
-    """What `value` stands for, if it is one that the translation honours."""
-    require(value in choices, f"{attribute} {value!r} is not supported, only {', '.join(map(repr, choices))}")
-    return choices[value]
-
-
-def known(value: Value) -> Array:
-    """The values of an input that must be a constant."""
-    return value.value if isinstance(value, Tensor) else value
-
-
-def check_size(shape: Sequence[int], dtype: DType) -> None:
-    """Refuses an array that would be over the limits, before it is made. Unlike a tensor, it may be empty."""
-    TensorType(tuple(extent or 1 for extent in shape), dtype)
-
-
-def progression(start: Array, limit: Array, delta: Array) -> Array:
-    """From `start` up to `limit` in steps of `delta`, each of which holds one value."""
-    require(start.size == limit.size == delta.size == 1, "its start, limit and delta must be single values")
-    count = max(math.ceil((limit.item() - start.item()) / delta.item()), 0)
-    check_size([count], start.dtype)
-    return np.asarray(start.item() + np.arange(count) * delta.item(), start.dtype)
-
-
-def check_file(path: Path) -> None:
-    """Refuses a path that holds no model, whatever the format."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(64)
-    except FileNotFoundError:
-        raise ModelFileError(f"{path} does not exist") from None
-    except OSError as error:
-        raise ModelFileError(f"cannot read {path}: {error.strerror}") from None
-    require(start, f"{path} is empty")
-    if start.startswith(b"version https://git-lfs"):
-        raise ModelFileError(f"{path} is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`")
-
-
-def unread(nodes: Sequence[Node]) -> list[str]:
-    """The outputs of a graph whose format does not declare them: all that no node reads."""
-    read = {name for node in nodes for name in node.inputs}
-    return [name for node in nodes for name in node.outputs if name not in read]
-
-
-def needed_nodes(graph: Graph, request: Request) -> list[Node]:
-    """The nodes that the requested outputs depend on, in order."""
-    wanted = set(graph.outputs if request.outputs is None else request.outputs)
-    needed = []
-    for node in reversed(graph.nodes):
-        if wanted.intersection(node.outputs):
-            needed.append(node)
-            wanted.update(filter(None, node.inputs))
-    return needed[::-1]
 
 
 def check_support(nodes: Sequence[Node], operators: Mapping[str, Translation], request: Request) -> None:
@@ -199,7 +76,7 @@ def translate(
     require(outputs, f"{request.path} has no outputs")
     names = {*graph.inputs, *graph.constants, *(name for node in graph.nodes for name in node.outputs if name)}
     for name in outputs:
-        require(name in names, f"{request.path} has no tensor named {name!r}{suggestions(name, names)}")
+        require(name in names, f"{request.path} has no tensor named {name!r}{did_you_mean(name, names)}")
     for name in request.shapes:
         require(name in graph.inputs, f"{request.path} has no input named {name!r}, only {list(graph.inputs)}")
     nodes = needed_nodes(graph, request)
@@ -228,26 +105,6 @@ def name_sources(net: Network, graph: Graph) -> Network:
         if isinstance(view.layer, Reshape | Transpose) and view.inputs[0] not in named:
             named.add(net.alias(f"{view.name}:nchw", view.inputs[0]))
     return net
-
-
-def suggestions(name: str, names: set[str]) -> str:
-    close = difflib.get_close_matches(name, names)
-    return f"; did you mean {', '.join(map(repr, close))}?" if close else ""
-
-
-@contextmanager
-def blamed(subject: str, *more: type[Exception]) -> Iterator[None]:
-    """Names the part of the file behind a refusal. Numbers in a file that fit nothing end here too, as do `more`."""
-    faults: tuple[type[Exception], ...]
-    faults = (NetkilnError, TypeError, ValueError, LookupError, ArithmeticError, RecursionError, *more)
-    try:
-        with np.errstate(all="ignore"):  # as in the format's engine; a size that overflows is refused where it is used
-            yield
-    except MemoryError as error:
-        raise ModelFileError(f"{subject}: there is not enough memory for it") from error
-    except faults as error:
-        reason = error.args[0] if isinstance(error, ShapeError) else error  # without its line of Python
-        raise ModelFileError(f"{subject}: {reason}") from error
 
 
 def _shape(name: str, port: Port, given: Sequence[int] | None) -> Shape:

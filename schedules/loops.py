@@ -1,10 +1,11 @@
-"""Small steps that every CPU schedule is made of."""
+"""Small steps that schedules are made of."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import halide as hl
 
+from netkiln.rounding import ceil_div
 from netkiln.schedules.records import Tiling
 
 SHIFT, GUARD, ROUND_UP = hl.TailStrategy.ShiftInwards, hl.TailStrategy.GuardWithIf, hl.TailStrategy.RoundUp
@@ -18,10 +19,6 @@ lane, vector, column, row = map(hl.Var, ("lane", "vector", "column", "row"))
 class Loop(NamedTuple):
     variable: hl.Var
     trips: int
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def in_vectors(stage: hl.Func | hl.Stage, variable: hl.Var, tiling: Tiling, tail: hl.TailStrategy) -> list[hl.Var]:
