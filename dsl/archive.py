@@ -1,21 +1,25 @@
 """A network in one file: safetensors for the constants, with the graph as JSON in its header.
 
-Reading one runs no code from it. It can name only netkiln's own layers, whose attributes are plain data.
+Reading one runs no code from it. It can name only netkiln's own layers, whose attributes are plain data. Kernels
+have no checks, so each layer's shape rule refuses the attributes that would take it outside its inputs.
 """
 
 import json
+import re
 import sys
 from dataclasses import fields, is_dataclass
 from inspect import isfunction
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, get_args, get_origin, get_type_hints
 
 import halide as hl
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from netkiln.dsl.layer import Layer
+from netkiln.dsl.layer import Layer, sketch
+from netkiln.dsl.layers.elementwise import Elementwise
 from netkiln.dsl.layers.quantize import Dequantize
 from netkiln.dsl.network import Network
 from netkiln.dsl.tensor import Tensor
@@ -27,6 +31,9 @@ SUFFIX = ".nkq"
 FORMAT_VERSION = 1
 
 _PACKAGE = "netkiln.dsl."
+#: The modules of the layers that users' networks are made of. The rest are the compiler's own, and trust it.
+_STORED = re.compile(r"(layers|detection)\.(?!winograd)\w+")
+_DAMAGE = (NetkilnError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
 def write_archive(net: Network, path: Path) -> None:
@@ -54,7 +61,7 @@ def read_archive(path: Path) -> Network:
             header, arrays = file.metadata() or {}, {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         if (version := header.get("format_version")) == str(FORMAT_VERSION):
             return _network(json.loads(header["graph"]), arrays)
-    except (safetensors.SafetensorError, NetkilnError, ValueError, TypeError, LookupError, AttributeError) as error:
+    except (safetensors.SafetensorError, hl.HalideError, *_DAMAGE) as error:
         raise ModelFileError(f"{path} is truncated or damaged: {error}") from error
     raise ModelFileError(f"{path} has format_version {version}, but this netkiln reads {FORMAT_VERSION}")
 
@@ -83,19 +90,28 @@ def _network(graph: dict[str, Any], arrays: dict[str, Array]) -> Network:
     net, tensors = Network(str(graph["name"])), list[Tensor]()
     for number, entry in enumerate(graph["tensors"]):
         if "layer" in entry:
-            if not isinstance(layer := _decoded(entry["layer"]), Layer):
-                raise TypeError(f"{entry['name']!r} has no layer")
-            tensor = net.apply(layer, *(tensors[source] for source in entry["inputs"]), name=entry["name"])
+            layer, inputs = _decoded(entry["layer"], Layer), [tensors[source] for source in entry["inputs"]]
+            if isinstance(layer, Elementwise) and not _is_own_formula(layer):
+                raise ValueError(f"{entry['name']!r} has the formula of another layer")
+            tensor = net.apply(layer, *inputs, name=_decoded(entry["name"], str))
+            sketch(layer, tensor.type, [source.type for source in inputs])
         elif str(number) in arrays:
             tensor = net.constant(arrays[str(number)])
         else:
-            tensor = net.input(entry["name"], entry["shape"], entry["dtype"])
+            tensor = net.input(_decoded(entry["name"], str), entry["shape"], entry["dtype"])
         if (list(tensor.shape), tensor.dtype.name) != (entry["shape"], entry["dtype"]):
             raise ValueError(f"{entry['name']!r} comes out as {tensor.type}, which is not what was saved")
         tensors.append(tensor)
     for name, number in graph["outputs"].items():
         net.output(name, tensors[number])
     return net
+
+
+def _is_own_formula(layer: Elementwise) -> bool:
+    """Kernels are cached under the function's name."""
+    if type(layer) is Elementwise:
+        return layer.function == layer.formula.__name__
+    return (layer.function, layer.formula.__module__) == (type(layer).__name__.lower(), type(layer).__module__)
 
 
 def _encoded(value: Any) -> Any:
@@ -113,21 +129,37 @@ def _encoded(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _decoded(value: Any) -> Any:
+def _decoded(value: Any, wanted: Any = Any) -> Any:
+    """An attribute, which must be of the type `wanted`."""
     match value:
         case list():
-            return tuple(map(_decoded, value))
+            value = tuple(map(_decoded, value))
         case {"record": name, "fields": given} if is_dataclass(kind := _named(name)):
-            return kind(**{key: _decoded(item) for key, item in given.items()})  # type: ignore[operator]
+            types = get_type_hints(kind)
+            value = kind(**{key: _decoded(item, types[key]) for key, item in given.items()})  # type: ignore[operator]
         case {"range": bounds}:
-            return range(*bounds)
+            value = range(*_decoded(bounds, tuple[int, ...]))
         case {"dtype": name}:
-            return supported_dtype(name)
+            value = supported_dtype(name)
         case {"formula": name} if isfunction(found := _named(name)) and found.__annotations__["return"] is hl.Expr:
-            return found
+            value = found
         case dict():
             raise ValueError(f"{value} is not an attribute of a layer")
+    if not _is_instance(value, wanted):
+        raise TypeError(f"{value!r} stands where {wanted} belongs")
     return value
+
+
+def _is_instance(value: Any, wanted: Any) -> bool:
+    kind, parts = get_origin(wanted) or wanted, get_args(wanted)
+    if kind is UnionType:
+        return any(_is_instance(value, part) for part in parts)
+    if kind is tuple and isinstance(value, tuple):
+        parts = parts[:1] * len(value) if parts[-1] is ... else parts
+        return len(parts) == len(value) and all(map(_is_instance, value, parts))
+    if kind is int:  # Halide's indices have 32 bits
+        return isinstance(value, int) and abs(value) < 2**31
+    return kind is Any or isinstance(value, int | float if kind is float else kind)
 
 
 def _name_of(definition: Any) -> str:
@@ -138,6 +170,6 @@ def _named(name: str) -> Any:
     module, _, member = name.rpartition(".")
     found = getattr(sys.modules[_PACKAGE + module], member)
     found = getattr(found, "formula", found)
-    if _name_of(found) != name:
+    if _name_of(found) != name or not _STORED.fullmatch(module):
         raise ValueError(f"{name} is not part of netkiln")
     return found

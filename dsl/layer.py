@@ -127,3 +127,13 @@ def instantiate(layer: Layer, output: TensorType, inputs: Sequence[Source]) -> D
         result = Definition(result[at], (result,) if result.has_update_definition() else ())
     value, steps = result if isinstance(result, Definition) else (result, ())
     return Definition(hl.cast(HALIDE_TYPES[output.dtype], value), tuple(steps))
+
+
+def sketch(layer: Layer, output: TensorType, inputs: Sequence[TensorType]) -> Definition:
+    """The definition over inputs that lie nowhere: enough to see its steps, or that it cannot be made."""
+
+    def placeholder(tensor: TensorType) -> Source:
+        values = hl.ImageParam(HALIDE_TYPES[tensor.dtype], 1)
+        return Source(tensor, lambda index: values[sum(index, hl.i32(0))])
+
+    return instantiate(layer, output, [*map(placeholder, inputs)])

@@ -62,6 +62,11 @@ class TensorType:
             raise ShapeError(f"axis {axis} is outside shape {self.shape}")
         return int(axis) % self.rank
 
+    def check_axes(self, *axes: int) -> None:
+        """A layer holds its axes counted from the front, and in order."""
+        if list(axes) != sorted(set(map(self.axis, axes))):
+            raise ShapeError(f"{axes} are not axes of shape {self.shape}, counted from the front and in order")
+
     def __str__(self) -> str:
         return f"{self.dtype} {self.shape}"
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise, product
 
 from netkiln.dsl.cook_toom import INTEGER_FILTERS, fast_filter, is_available
-from netkiln.dsl.layer import Source, instantiate
+from netkiln.dsl.layer import sketch
 from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.reduce import AlongAxes
 from netkiln.dsl.layers.views import View
-from netkiln.dsl.types import FLOAT32, literal
+from netkiln.dsl.types import FLOAT32
 from netkiln.rounding import ceil_div, round_up
 from netkiln.schedules.cpu.chain import overlaps
 from netkiln.schedules.cpu.tiled import pixel_axes
@@ -55,8 +55,7 @@ def allows_prefetch(spec: StageSpec) -> bool:
 def allows_transposing(spec: StageSpec) -> bool:
     if spec.channel_axis is not None or not spec.anchor.is_builtin:
         return False
-    sources = [Source(operand, lambda _, dtype=operand.dtype: literal(0, dtype)) for operand in spec.anchor_inputs]  # type: ignore[misc]
-    return not instantiate(spec.anchor, spec.nodes[0].type, sources).steps
+    return not sketch(spec.anchor, spec.nodes[0].type, spec.anchor_inputs).steps
 
 
 def depth_lane_counts(spec: StageSpec, most: int) -> list[int]:
@@ -189,7 +188,8 @@ def _chain_faults(specs: Sequence[StageSpec], schedule: GroupSchedule) -> Iterat
             yield "rows", "1 in a group that slides by bands"
     for (producer, made), (consumer, read) in pairwise(zip(specs, schedule.stages, strict=True)):
         channels = producer.shape[1]
-        if consumer.is_channelwise and round_up(channels, read.width) > round_up(channels, made.width):
+        written = round_up(channels, made.width) if made.axis == 1 else channels
+        if consumer.is_channelwise and round_up(channels, read.width) > written:
             yield "vectors", "such that no stage reads further past the last channel than the one before it writes"
     if schedule.channels:
         whole = round_up(specs[-1].shape[1], schedule.stages[-1].lanes)

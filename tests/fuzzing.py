@@ -1,7 +1,8 @@
 """Fuzzes `nk.read` with atheris. A damaged model must be read or refused, quickly and in little memory.
 
 python tests/fuzzing.py [SECONDS [SEED]]      guided by coverage; the models that fail go to build/fuzzing
-python tests/fuzzing.py --slice COUNT         that many seeded mutations, which needs no atheris
+python tests/fuzzing.py --slice COUNT [SEED]  that many seeded mutations, which needs no atheris
+python tests/fuzzing.py --deep COUNT [SEED]   the same, but what is read must also be planned, and stay within bounds
 
 It starts from the models of the importers' tests and ONNX's conformance cases, which cover every operator.
 """
@@ -21,14 +22,17 @@ import traceback
 import warnings
 from collections import Counter
 from contextlib import nullcontext, redirect_stdout, suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import halide as hl
 import numpy as np
 import onnx
 import pytest
 
-IS_SLICE = "--slice" in sys.argv
+IS_DEEP = "--deep" in sys.argv
+IS_SLICE = IS_DEEP or "--slice" in sys.argv
 if not IS_SLICE:
     import atheris
 
@@ -37,7 +41,8 @@ with nullcontext() if IS_SLICE else atheris.instrument_imports(include=["netkiln
     from netkiln.dsl.archive import write_archive
     from netkiln.dsl.importers import caffe, ncnn, tflite  # noqa: F401
     from netkiln.dsl.importers import onnx as _  # noqa: F401
-    from netkiln.dsl.types import MAX_ELEMENTS
+    from netkiln.dsl.layer import Source, coordinates, instantiate
+    from netkiln.dsl.types import HALIDE_TYPES, MAX_ELEMENTS
 
 TESTS = Path(__file__).parent / "dsl/importers"
 SOURCES = [
@@ -50,6 +55,7 @@ SOURCES = [
 
 FAILURES = Path("build/fuzzing")
 MOST_CPU_SECONDS, MOST_MORE_BYTES, LARGEST_FILE = 2, 2**29, 20_000
+MOST_CHECKED_WORK = 10**6
 INTEGERS = [0, 1, 2, 3, 5, -1, -2, -233, 100, 20_000, 2**30 + 1, 2**31 - 1, -(2**31)]
 REALS = [0.0, -1.0, 0.5, 1e-30, 1e4, 1e9, 3e38, np.inf, np.nan]
 NUMBER = re.compile(rb"(?<![\w.])-?\d+(\.\d+)?")
@@ -70,7 +76,9 @@ def seed_models():
         paths = [path, *(other for other in path.parent.glob(f"{path.stem}.*") if other != path)]
         if all(file.stat().st_size < LARGEST_FILE for file in paths):
             models.append(Model({file.suffix: file.read_bytes() for file in paths}, shapes))
-            if path.suffix == ".prototxt" or len(models) % 20 == 0:
+            if path.suffix == ".param" and (table := calibration_table(path)):
+                models.append(Model(models[-1].files | {".table": table}, shapes))
+            if path.suffix == ".prototxt" or len(models) % 7 == 0:
                 with suppress(nk.NetkilnError):
                     write_archive(read(path, shapes), archive := path.with_name("archive.nkq"))
                     models.append(Model({".nkq": archive.read_bytes()}, None))
@@ -87,6 +95,12 @@ def seed_models():
             with suppress(pytest.skip.Exception):
                 read_case(name)
     return models
+
+
+def calibration_table(param):
+    """Scales for each plain convolution and fully connected layer of a float model."""
+    layers = re.findall(r"^(?:Convolution|InnerProduct) +(\S+) .*? 0=(\d+)", param.read_text(), re.MULTILINE)
+    return "".join(f"{name}_param_0 {'90.5 ' * int(count)}\n{name} 20.0\n" for name, count in layers).encode()
 
 
 def mutated(suffix, data, rng):
@@ -141,6 +155,40 @@ def _onnx_mutated(data, rng):
         return data
 
 
+@cache
+def check_bounds(layer, output, inputs):
+    """Runs a layer on zeros, with a test on every index that it reads."""
+
+    def source(tensor):
+        def load(index):
+            value = hl.cast(HALIDE_TYPES[tensor.dtype], 0)
+            for at, extent in zip(index, tensor.shape, strict=True):
+                value = hl.require((at >= 0) & (at < extent), value)
+            return value
+
+        return Source(tensor, load)
+
+    value, steps = instantiate(layer, output, [*map(source, inputs)])
+    result = hl.Func()
+    result[coordinates(output.rank)] = value
+    for step in steps:
+        step.compute_root()
+    checks = [] if layer.has_schedule else [hl.TargetFeature.CheckUnsafePromises]
+    result.realize(output.shape, hl.get_host_target().with_features(checks))
+
+
+def check_network(net):
+    if net.operations + sum(tensor.type.size for tensor in net.tensors()) < MOST_CHECKED_WORK:
+        for tensor in net.layers():
+            check_bounds(tensor.layer, tensor.type, tuple(source.type for source in tensor.inputs))
+        plan = nk.inspect(net).plan
+        for group in plan.groups:
+            lower(group.kernel(plan.target))
+
+
+lower = cache(lambda kernel: kernel.lower("kernel") and None)
+
+
 class Trials:
     """Counts the outcomes, and keeps the first model to fail in each way."""
 
@@ -159,7 +207,10 @@ class Trials:
         table = next((path for path in paths if path.suffix == ".table"), None)
         signal.setitimer(signal.ITIMER_PROF, MOST_CPU_SECONDS)
         try:
-            nk.read(paths[0], model.shapes, table=table)
+            net = nk.read(paths[0], model.shapes, table=table)
+            if IS_DEEP:
+                signal.setitimer(signal.ITIMER_PROF, 10 * MOST_CPU_SECONDS)
+                check_network(net)
             self.outcomes[f"{suffix} read"] += 1
         except nk.NetkilnError as error:
             self.outcomes[f"{suffix} refused"] += 1
@@ -178,7 +229,8 @@ class Trials:
         return bool(self.faults)
 
     def _keep(self, error, paths, shapes):
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "/dsl/" in frame.filename]
+        frames = traceback.extract_tb(error.__traceback__)
+        frames = [frame for frame in frames if re.search("/(dsl|schedules)/", frame.filename)] or frames
         fault = f"{type(error).__name__}-{paths[0].suffix[1:]}-{Path(frames[-1].filename).stem}-{frames[-1].lineno}"
         if not self.faults[fault]:
             (folder := FAILURES / fault).mkdir(parents=True, exist_ok=True)
@@ -192,8 +244,8 @@ class Trials:
         raise TimeoutError
 
 
-def run_slice(files, count):
-    trials, rng = Trials(), random.Random(0)
+def run_slice(files, count, seed=0):
+    trials, rng = Trials(), random.Random(seed)
     for model, suffix in rng.choices(files, k=count):
         trials.read(model, suffix, mutated(suffix, model.files[suffix], rng))
     sys.exit(trials.report())
@@ -230,4 +282,4 @@ def run_guided(files, seconds=60, seed=1):
 if __name__ == "__main__":
     FILES = [(model, suffix) for model in seed_models() for suffix, data in model.files.items() if data]
     print(Counter(suffix for _, suffix in FILES))
-    run_slice(FILES, int(sys.argv[2])) if IS_SLICE else run_guided(FILES, *map(int, sys.argv[1:]))
+    run_slice(FILES, *map(int, sys.argv[2:])) if IS_SLICE else run_guided(FILES, *map(int, sys.argv[1:]))

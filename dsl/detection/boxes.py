@@ -68,6 +68,14 @@ class Boxes(Layer):
         """The corners that a score stands for. Boxes are shared by the classes unless they have an axis for them."""
         return self.corners([image, box, label][: inputs[0].type.rank - 1], *inputs)
 
+    def check_candidates(self, images: int, count: int, classes: int, *inputs: TensorType) -> None:
+        """Whether there is a candidate for each of `count` boxes and each class, in every image."""
+        shape = self.infer(*inputs).shape
+        if shape[2:] not in ((4,), (classes, 4)):
+            raise ShapeError(f"boxes must be floats of shape (batch, boxes, 4), not {shape}")
+        if shape[:2] != (images, count):
+            raise ShapeError(f"the scores are not for {shape[0]} images of {shape[1]} boxes each")
+
     def infer(self, first: TensorType, *others: TensorType) -> TensorType:
         if first.rank < 2 or first.shape[-1] != 4 or any(x.dtype.kind != "f" for x in (first, *others)):
             raise ShapeError(f"boxes must be rows of 4 floats, not {first}")

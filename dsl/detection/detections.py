@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import halide as hl
+import numpy as np
 
 from netkiln.dsl.detection.boxes import Boxes, box_source
 from netkiln.dsl.detection.suppression import Rules, Threshold, check_counts, check_scores, suppress
@@ -26,7 +27,11 @@ class Detections(Layer):
 
     strict_float = True
 
-    def infer(self, kept: TensorType, *_: TensorType) -> TensorType:
+    def infer(self, kept: TensorType, scores: TensorType, *box_inputs: TensorType) -> TensorType:
+        _check_kept(kept, scores)
+        if self.classes < 1 or scores.shape[2] not in (1, self.classes):
+            raise ShapeError(f"scores {scores} are not for {self.classes} classes")
+        self.boxes.check_candidates(scores.shape[0], scores.shape[1], self.classes, *box_inputs)
         return TensorType((*kept.shape, 6))
 
     def define(self, at: Coordinates, kept: Source, scores: Source, *box_inputs: Source) -> Definition:
@@ -51,6 +56,7 @@ class BestClasses(Layer):
     count: int
 
     def infer(self, kept: TensorType, scores: TensorType) -> TensorType:
+        _check_kept(kept, scores)
         return TensorType((kept.shape[0], kept.shape[1] * self.count), kept.dtype)
 
     def define(self, at: Coordinates, kept: Source, scores: Source) -> Definition:
@@ -65,6 +71,11 @@ class BestClasses(Layer):
         remaining = hl.select(key < best[r.y - 1, row, image], key, NOTHING)
         best[r.y, row, image] = hl.max(best[r.y, row, image], remaining)
         return Definition(index_in(best[row % self.count, row // self.count, image]), (best,))
+
+
+def _check_kept(kept: TensorType, scores: TensorType) -> None:
+    if (kept.rank, kept.dtype, scores.rank, scores.shape[:1]) != (2, np.dtype("int32"), 3, kept.shape[:1]):
+        raise ShapeError(f"{kept} is not a choice among the scores {scores}")
 
 
 def detect(

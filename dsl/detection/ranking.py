@@ -25,6 +25,7 @@ class TopK(Layer):
     largest: bool
 
     def infer(self, x: TensorType) -> TensorType:
+        x.check_axes(self.axis)
         return TensorType((*x.shape[: self.axis], self.k, *x.shape[self.axis + 1 :]), np.dtype("int64"))
 
     def operations(self, output: TensorType, x: TensorType) -> int:

@@ -48,7 +48,11 @@ class Suppress(Layer):
 
     strict_float = True
 
-    def infer(self, scores: TensorType, *_: TensorType) -> TensorType:
+    def infer(self, scores: TensorType, least: TensorType, most: TensorType, *box_inputs: TensorType) -> TensorType:
+        classes, background = self.rules.classes, self.rules.background
+        if scores.rank < 2 or classes < 1 or scores.shape[-1] % classes or not 0 <= (background or 0) < classes:
+            raise ShapeError(f"scores {scores} do not fit {self.rules}")
+        self.boxes.check_candidates(scores.shape[0], scores.shape[-1] // classes, classes, *box_inputs)
         return TensorType((*scores.shape[:-1], self.rules.capacity), np.dtype("int32"))
 
     def operations(self, output: TensorType, scores: TensorType, *_: TensorType) -> int:
@@ -126,11 +130,6 @@ def suppress(
     boxes: Tensor, scores: Tensor, score_threshold: Threshold, iou_threshold: Threshold, rules: Rules
 ) -> Tensor:
     """Checks what every kind of suppression is given, and adds the layer."""
-    is_per_class = rules.classes > 1 and boxes.shape[2:] == (rules.classes, 4)
-    if not (boxes.shape[2:] == (4,) or is_per_class) or boxes.dtype.kind != "f":
-        raise ShapeError(f"boxes must be floats of shape (batch, boxes, 4), not {boxes.type}")
-    if (scores.shape[0], scores.shape[-1]) != (boxes.shape[0], boxes.shape[1] * rules.classes):
-        raise ShapeError(f"the scores are not for {boxes.shape[0]} images of {boxes.shape[1]} boxes each")
     if not isinstance(iou_threshold, Tensor) and not 0 <= iou_threshold <= 1:
         raise ShapeError(f"iou_threshold must be from 0 to 1, not {iou_threshold}")
     if not isinstance(score_threshold, Tensor) and math.isnan(score_threshold):

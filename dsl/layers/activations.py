@@ -6,7 +6,7 @@ from collections.abc import Callable
 import halide as hl
 
 from netkiln.dsl import transcendental
-from netkiln.dsl.layers.elementwise import ElementwiseFunction, elementwise
+from netkiln.dsl.layers.elementwise import ElementwiseFunction, elementwise, real_elementwise
 from netkiln.dsl.network import named
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import dtype_of, literal
@@ -39,7 +39,7 @@ def clip(x: hl.Expr, low: float = -math.inf, high: float = math.inf) -> hl.Expr:
     return x if high == math.inf else hl.min(x, like(x, high))
 
 
-@elementwise
+@real_elementwise
 def leaky_relu(x: hl.Expr, slope: float = 0.01) -> hl.Expr:
     """x, times `slope` where negative."""
     return hl.select(x < 0, x * like(x, slope), x)
@@ -51,19 +51,19 @@ def prelu(x: hl.Expr, slope: hl.Expr) -> hl.Expr:
     return hl.select(x < 0, x * slope, x)
 
 
-@elementwise
+@real_elementwise
 def elu(x: hl.Expr, alpha: float = 1.0) -> hl.Expr:
     """x, or alpha * (exp(x) - 1) where negative."""
     return hl.select(x < 0, transcendental.expm1(x) * like(x, alpha), x)
 
 
-@elementwise
+@real_elementwise
 def selu(x: hl.Expr, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> hl.Expr:
     """gamma * elu(x, alpha)."""
     return elu.formula(x, alpha) * like(x, gamma)
 
 
-@elementwise
+@real_elementwise
 def celu(x: hl.Expr, alpha: float = 1.0) -> hl.Expr:
     """x, or alpha * (exp(x / alpha) - 1) where negative."""
     return hl.select(x < 0, transcendental.expm1(x / like(x, alpha)) * like(x, alpha), x)
@@ -83,49 +83,49 @@ def shrink(x: hl.Expr, threshold: float = 0.5, bias: float = 0.0) -> hl.Expr:
     return hl.cast(x.type(), hl.select(wide < -limit, wide + step, wide > limit, wide - step, 0))
 
 
-@elementwise
+@real_elementwise
 def softsign(x: hl.Expr) -> hl.Expr:
     """x / (1 + |x|)."""
     return x / (1 + hl.abs(x))
 
 
-@elementwise
+@real_elementwise
 def sigmoid(x: hl.Expr) -> hl.Expr:
     """1 / (1 + exp(-x))."""
     return transcendental.sigmoid(x)
 
 
-@elementwise
+@real_elementwise
 def tanh(x: hl.Expr) -> hl.Expr:
     """The hyperbolic tangent."""
     return transcendental.tanh(x)
 
 
-@elementwise
+@real_elementwise
 def silu(x: hl.Expr) -> hl.Expr:
     """x * sigmoid(x), also called swish."""
     return x / (1 + transcendental.bounded_exp(-x))
 
 
-@elementwise
+@real_elementwise
 def hard_sigmoid(x: hl.Expr, slope: float = 1 / 6, offset: float = 0.5) -> hl.Expr:
     """x * slope + offset, held within 0 and 1."""
     return hl.clamp(x * like(x, slope) + like(x, offset), 0, 1)
 
 
-@elementwise
+@real_elementwise
 def hard_swish(x: hl.Expr, slope: float = 1 / 6, offset: float = 0.5) -> hl.Expr:
     """x * hard_sigmoid(x)."""
     return x * hard_sigmoid.formula(x, slope, offset)
 
 
-@elementwise
+@real_elementwise
 def softplus(x: hl.Expr) -> hl.Expr:
     """log(1 + exp(x))."""
     return transcendental.softplus(x)
 
 
-@elementwise
+@real_elementwise
 def mish(x: hl.Expr) -> hl.Expr:
     """x * tanh(softplus(x))."""
     e = transcendental.bounded_exp(hl.min(x, 20))
@@ -133,13 +133,13 @@ def mish(x: hl.Expr) -> hl.Expr:
     return x * (n / (n + 2))
 
 
-@elementwise
+@real_elementwise
 def gelu(x: hl.Expr) -> hl.Expr:
     """x times the normal distribution function of x."""
     return transcendental.gelu(x)
 
 
-@elementwise
+@real_elementwise
 def gelu_tanh(x: hl.Expr) -> hl.Expr:
     """GELU in its tanh approximation."""
     return x * transcendental.sigmoid(x * (1 + x * x * like(x, 0.044715)) * like(x, math.sqrt(8 / math.pi)))

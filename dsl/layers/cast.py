@@ -11,8 +11,8 @@ from netkiln.dsl.types import HALIDE_TYPES, TensorType, supported_dtype
 
 
 class Cast(Elementwise):
-    def infer(self, *inputs: TensorType) -> TensorType:
-        return TensorType(inputs[0].shape, dict(self.attributes)["dtype"])
+    def result_type(self, *inputs: TensorType) -> DTypeLike:
+        return str(dict(self.attributes)["dtype"])
 
 
 def _converted(x: hl.Expr, dtype: str) -> hl.Expr:

@@ -20,6 +20,7 @@ class Concat(Layer):
         def with_extent(part: TensorType, extent: int) -> TensorType:
             return TensorType((*part.shape[: self.axis], extent, *part.shape[self.axis + 1 :]), part.dtype)
 
+        first.check_axes(self.axis)
         for part in rest:
             if part.rank != first.rank or with_extent(part, 1) != with_extent(first, 1):
                 raise ShapeError(f"{first} and {part} must be alike except along axis {self.axis}")

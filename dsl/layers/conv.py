@@ -26,6 +26,8 @@ class Conv(Layer):
     has_small_sums: bool = False
 
     def infer(self, image: TensorType, weights: TensorType, bias: TensorType) -> TensorType:
+        if weights.shape[2:] != tuple(span.taps for span in self.window):
+            raise ShapeError(f"weights {weights.shape} do not fit the window {self.window}")
         if self.groups < 1 or weights.shape[0] % self.groups:
             raise ShapeError(f"the outputs of weights {weights.shape} do not divide into {self.groups} groups")
         if weights.shape[1] * self.groups != image.shape[1]:

@@ -20,6 +20,7 @@ class Dense(Layer):
     axis: int
 
     def infer(self, x: TensorType, weights: TensorType, bias: TensorType) -> TensorType:
+        x.check_axes(self.axis)
         features = math.prod(x.shape[self.axis :])
         if weights.shape[1:] != (features,):
             raise ShapeError(

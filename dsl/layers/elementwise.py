@@ -3,11 +3,12 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import update_wrapper
+from functools import update_wrapper, wraps
 from typing import Any
 
 import halide as hl
 import numpy as np
+from numpy.typing import DTypeLike
 
 from netkiln.dsl.layer import Coordinates, Layer, Source
 from netkiln.dsl.tensor import Operand, Tensor
@@ -37,6 +38,9 @@ class Elementwise(Layer):
             shape = np.broadcast_shapes(*(operand.shape for operand in inputs))
         except ValueError:
             raise ShapeError(f"shapes {' and '.join(str(x.shape) for x in inputs)} do not broadcast") from None
+        return TensorType(shape, np.dtype(self.result_type(*inputs)))
+
+    def result_type(self, *inputs: TensorType) -> DTypeLike:
         dtypes = {operand.dtype for operand in inputs if operand.dtype.kind != "b"}
         if len(dtypes) > 1:
             raise ShapeError(f"{' and '.join(map(str, inputs))} differ in element type; cast one of them")
@@ -44,7 +48,7 @@ class Elementwise(Layer):
             dtype = dtype_of(self.apply(*(hl.Expr(hl.Param(arithmetic_type(x.dtype))) for x in inputs)))
         except hl.HalideError as error:
             raise ShapeError(f"it is not defined for {' and '.join(map(str, inputs))}: {error}") from None
-        return TensorType(shape, dtypes.pop() if dtypes == {np.dtype("float16")} and dtype == FLOAT32 else dtype)
+        return dtypes.pop() if dtypes == {np.dtype("float16")} and dtype == FLOAT32 else dtype
 
     def define(self, at: Coordinates, *inputs: Source) -> hl.Expr:
         return self.apply(*(source.broadcast(at) for source in inputs))
@@ -99,3 +103,13 @@ def elementwise(formula: Formula) -> ElementwiseFunction:
 def strict_elementwise(formula: Formula) -> ElementwiseFunction:
     """Like `elementwise`, for a formula that must keep IEEE rules for NaN, infinity and rounding."""
     return ElementwiseFunction(formula, strict_float=True)
+
+
+def real_elementwise(formula: Formula) -> ElementwiseFunction:
+    """Like `elementwise`, for a function of one real number. Integers give float32, as they do for `exp`."""
+
+    @wraps(formula)
+    def of_floats(x: hl.Expr, *values: float, **attributes: float) -> hl.Expr:
+        return formula(x if x.type().is_float() else hl.f32(x), *values, **attributes)
+
+    return ElementwiseFunction(of_floats)

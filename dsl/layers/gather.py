@@ -16,6 +16,11 @@ from netkiln.errors import ShapeError
 class _Picking(Layer):
     axis: int
 
+    def check(self, x: TensorType, indices: TensorType) -> None:
+        x.check_axes(self.axis)
+        if indices.dtype.kind not in "iu":
+            raise ShapeError(f"the indices must be integers, not {indices}")
+
     def operations(self, output: TensorType, x: TensorType, indices: TensorType) -> int:
         return 0
 
@@ -29,6 +34,7 @@ class _Picking(Layer):
 @dataclass(frozen=True)
 class Gather(_Picking):
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        self.check(x, indices)
         return TensorType((*x.shape[: self.axis], *indices.shape, *x.shape[self.axis + 1 :]), x.dtype)
 
     def define(self, at: Coordinates, x: Source, indices: Source) -> hl.Expr:
@@ -39,6 +45,7 @@ class Gather(_Picking):
 @dataclass(frozen=True)
 class GatherElements(_Picking):
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        self.check(x, indices)
         if indices.rank != x.rank or np.delete(np.greater(indices.shape, x.shape), self.axis).any():
             raise ShapeError(f"indices {indices.shape} must fit within {x.shape}, except along axis {self.axis}")
         return TensorType(indices.shape, x.dtype)
@@ -51,8 +58,7 @@ def _pick(kind: type[_Picking], x: Operand, indices: Operand, axis: int, name: s
     x, indices = map(network_of([x, indices]).tensor, (x, indices))
     with explained("gather", name):
         layer, extent = kind(x.type.axis(axis)), x.shape[axis]
-        if indices.dtype.kind not in "iu":
-            raise ShapeError(f"the indices must be integers, not {indices.type}")
+        layer.check(x.type, indices.type)
         if indices.is_constant and not -extent <= int(indices.value.min()) <= int(indices.value.max()) < extent:
             raise ShapeError(f"the indices reach outside axis {axis} of {x.shape}")
         return layer(x, indices, name=name)

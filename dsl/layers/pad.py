@@ -43,6 +43,8 @@ class Pad(Layer):
     def infer(self, x: TensorType, value: TensorType) -> TensorType:
         if value.size != 1 or value.dtype != x.dtype:
             raise ShapeError(f"the value must be one {x.dtype}, not {value}")
+        if np.min(self.widths) < 0:
+            raise ShapeError(f"widths {self.widths} are negative")
         return TensorType(tuple(n + sum(width) for n, width in zip(x.shape, self.widths, strict=True)), x.dtype)
 
     def operations(self, output: TensorType, x: TensorType, value: TensorType) -> int:

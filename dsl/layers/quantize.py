@@ -51,8 +51,8 @@ class Levels:
 class _Conversion(Elementwise):
     """An elementwise layer whose inputs differ in type."""
 
-    def infer(self, *inputs: TensorType) -> TensorType:
-        return TensorType(inputs[0].shape, self.dtype)
+    def result_type(self, *inputs: TensorType) -> DTypeLike:
+        return self.dtype
 
     @property
     def dtype(self) -> DType:

@@ -26,6 +26,11 @@ class DepthToSpace(Layer):
     crop: tuple[range, ...]
 
     def infer(self, x: TensorType) -> TensorType:
+        if min(self.groups, *self.block) < 1 or x.shape[1] % (self.groups * math.prod(self.block)):
+            raise ShapeError(f"the channels of {x.shape} do not divide into blocks of {self.block}")
+        for kept, extent, size in zip(self.crop, x.shape[2:], self.block, strict=True):
+            if kept.step != 1 or kept.start < 0 or kept.stop > extent * size:
+                raise ShapeError(f"{self.crop} is outside the map of {x.shape} in blocks of {self.block}")
         return TensorType((x.shape[0], x.shape[1] // math.prod(self.block), *map(len, self.crop)), x.dtype)
 
     def operations(self, output: TensorType, x: TensorType) -> int:
@@ -57,9 +62,7 @@ def depth_to_space(x: Tensor, block: PerAxis, *, order: str = "blocks", name: st
     """
     with explained("depth_to_space", name):
         sizes = _block_of(x, block, order)
-        channels, left_over = divmod(x.shape[1], math.prod(sizes))
-        if left_over:
-            raise ShapeError(f"the channels of {x.shape} do not divide into blocks of {sizes}")
+        channels = x.shape[1] // math.prod(sizes)
         whole = tuple(range(extent * size) for extent, size in zip(x.shape[2:], sizes, strict=True))
         return DepthToSpace(sizes, 1 if order == "blocks" else channels, whole)(x, name=name)
 

@@ -57,11 +57,13 @@ class AlongAxes(Layer):
         return total
 
     def of_floats(self, x: TensorType) -> TensorType:
+        x.check_axes(*self.axes)
         if x.dtype.kind != "f" or not self.axes:
             raise ShapeError(f"the input must hold floats along at least one axis, not {x}")
         return x
 
     def collapsed(self, x: TensorType) -> Shape:
+        x.check_axes(*self.axes)
         return tuple(1 if axis in self.axes else extent for axis, extent in enumerate(x.shape))
 
 

@@ -46,6 +46,9 @@ class Resample(Layer):
     def infer(self, x: TensorType, positions: TensorType, weights: TensorType) -> TensorType:
         if x.dtype.kind != "f":
             raise ShapeError(f"only floats can be interpolated, not {x}")
+        if positions.shape != weights.shape or positions.dtype != np.int32:
+            raise ShapeError(f"positions {positions} and weights {weights} are not tables of the same taps")
+        x.check_axes(self.axis)
         return TensorType((*x.shape[: self.axis], positions.shape[1], *x.shape[self.axis + 1 :]), x.dtype)
 
     def operations(self, output: TensorType, x: TensorType, positions: TensorType, weights: TensorType) -> int:

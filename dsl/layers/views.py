@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,11 +28,15 @@ class View(Layer):
         """The view that gives the input back, if this one keeps each element exactly once."""
         return None
 
+    def is_explicit(self, x: TensorType) -> bool:
+        """NumPy also counts from the end and clips, where a definition takes its attributes as they are."""
+        return True
+
     def infer(self, x: TensorType) -> TensorType:
-        try:
-            return TensorType(self.view(outline(x.shape)).shape, x.dtype)
-        except (ValueError, IndexError) as error:
-            raise ShapeError(f"shape {x.shape} does not fit {self}") from error
+        with suppress(ValueError, IndexError):
+            if self.is_explicit(x):
+                return TensorType(self.view(outline(x.shape)).shape, x.dtype)
+        raise ShapeError(f"shape {x.shape} does not fit {self}")
 
     def operations(self, output: TensorType, x: TensorType) -> int:
         return 0
@@ -43,6 +48,9 @@ class Reshape(View):
 
     def view(self, array: Array, copy: bool | None = None) -> Array:
         return np.reshape(array, self.shape, copy=copy)
+
+    def is_explicit(self, x: TensorType) -> bool:
+        return min(self.shape, default=0) >= 0
 
     def inverse(self, x: TensorType) -> View:
         return Reshape(x.shape)
@@ -62,6 +70,9 @@ class Transpose(View):
     def view(self, array: Array, copy: bool | None = None) -> Array:
         return array.transpose(self.order)
 
+    def is_explicit(self, x: TensorType) -> bool:
+        return min(self.order, default=0) == 0
+
     def inverse(self, x: TensorType) -> View:
         return Transpose(tuple(map(self.order.index, range(x.rank))))
 
@@ -79,6 +90,10 @@ class Slice(View):
         return array[
             *(slice(kept.start, kept.stop if kept.stop >= 0 else None, kept.step) for kept in self.ranges), ...
         ]
+
+    def is_explicit(self, x: TensorType) -> bool:
+        ends = zip(self.ranges, x.shape, strict=True)
+        return all(kept[0] in range(extent) and kept[-1] in range(extent) for kept, extent in ends)
 
     def define(self, at: Coordinates, x: Source) -> hl.Expr:
         return x[[position * kept.step + kept.start for position, kept in zip(at, self.ranges, strict=True)]]
@@ -129,8 +144,10 @@ def matching_runs(old: Shape, new: Shape) -> list[tuple[slice, slice]]:
 def reshape(x: Tensor, shape: Sequence[int], *, name: str | None = None) -> Tensor:
     """The same elements in row-major order. One extent may be -1."""
     with explained("reshape", name):
-        resolved = Reshape(tuple(map(int, shape))).infer(x.type).shape
-    return Reshape(resolved)(x, name=name)
+        layer = Reshape(tuple(map(int, shape)))
+        with suppress(ValueError):  # the layer then says that it does not fit
+            layer = Reshape(layer.view(outline(x.shape)).shape)
+        return layer(x, name=name)
 
 
 def flatten(x: Tensor, axis: int = 1, *, name: str | None = None) -> Tensor:
@@ -169,9 +186,16 @@ def index(x: Tensor, key: Any, *, name: str | None = None) -> Tensor:
         gap = per_axis.index(...) if ... in per_axis else len(per_axis)
         per_axis[gap : gap + 1] = [slice(None)] * (x.rank - sum(item is not ... for item in per_axis))
         kept = [range(extent)[item] for extent, item in zip(x.shape, per_axis, strict=True)]
-        ranges = tuple(item if isinstance(item, range) else range(item, item + 1) for item in kept)
-        if not all(ranges):
+        if range(0) in kept:
             raise ShapeError(f"the index {key} leaves nothing of shape {x.shape}")
+        ranges = tuple(map(_as_range, kept))
         if shape == tuple(map(len, ranges)):
             return Slice(ranges)(x, name=name)
         return reshape(Slice(ranges)(x), shape, name=name)
+
+
+def _as_range(kept: int | range) -> range:
+    """A step that is never taken may be of any size, so it is dropped."""
+    if isinstance(kept, range):
+        return kept if len(kept) > 1 else _as_range(kept[0])
+    return range(kept, kept + 1)

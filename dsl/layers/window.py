@@ -7,7 +7,7 @@ import halide as hl
 import numpy as np
 
 from netkiln.dsl.layer import Index
-from netkiln.dsl.types import Shape
+from netkiln.dsl.types import MAX_ELEMENTS, Shape
 from netkiln.errors import ShapeError
 
 PerAxis = int | Sequence[int]
@@ -76,6 +76,11 @@ def _pads(padding: Padding, spans: Sequence[Span], extents: Shape) -> list[Seque
 
 
 def output_extents(spans: Window, shape: Shape) -> Shape:
+    if not spans or any(min(s.taps, s.stride, s.dilation) < 1 or min(s.before, s.after) < 0 for s in spans):
+        raise ShapeError(f"{spans} is not a window")
+    for span, extent in zip(spans, shape[2:], strict=True):
+        if max(span.before + extent + span.after, span.stride, span.dilation) > MAX_ELEMENTS:
+            raise ShapeError(f"a padded extent, a stride or a dilation is over the limit of 2^30, on input {shape}")
     extents = tuple(span.outputs(extent) for span, extent in zip(spans, shape[2:], strict=True))
     if min(extents) < 1:
         raise ShapeError(f"a window of {tuple(span.reach for span in spans)} does not fit the padded input {shape}")

@@ -1,17 +1,17 @@
 """Gradients that Halide derives from a layer's own definition."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, count
 
 import halide as hl
 
-from netkiln.dsl.layer import Coordinates, Definition, Index, Layer, Source, coordinates, instantiate
+from netkiln.dsl.layer import Coordinates, Definition, Index, Layer, Source, coordinates, instantiate, sketch
 from netkiln.dsl.layers.elementwise import Elementwise
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.training.probing import agrees_with_differences
-from netkiln.dsl.types import HALIDE_TYPES, Shape, TensorType
+from netkiln.dsl.types import Shape, TensorType
 from netkiln.errors import NetkilnError
 
 
@@ -87,7 +87,7 @@ def derived_gradient(y: Tensor, dy: Tensor, position: int) -> Tensor:
         attributes = (("layer", y.layer), ("position", position))
         adjoint = ElementwiseAdjoint(adjoint.kind, attributes, _times_slope, y.layer.strict_float)
     gradient = adjoint(dy, *y.inputs)
-    instantiate(adjoint, gradient.type, [_placeholder(source.type) for source in gradient.inputs])
+    sketch(adjoint, gradient.type, [source.type for source in gradient.inputs])
     if isinstance(adjoint, Adjoint) and not adjoint.is_builtin and not agrees_with_differences(y, gradient, position):
         raise NetkilnError("the one that Halide derives disagrees with finite differences")
     return gradient
@@ -124,12 +124,3 @@ def _producers(func: hl.Func) -> Iterator[hl.Func]:
     pipeline = hl.Pipeline(func)
     with suppress(hl.HalideError):
         yield from map(pipeline.get_func, count())
-
-
-def _placeholder(tensor: TensorType) -> Source:
-    values = hl.ImageParam(HALIDE_TYPES[tensor.dtype], max(tensor.rank, 1))
-
-    def load(index: Sequence[hl.Expr]) -> hl.Expr:
-        return values[_reversed(index)]
-
-    return Source(tensor, load)

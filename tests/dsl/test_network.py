@@ -157,3 +157,9 @@ def test_operators_follow_numpy_or_refuse(image):
     check(compared, compared, *np.float32([[0, 1, 2], [1, 1, 1]]))
     with pytest.raises(nk.ShapeError, match="needs floats"):
         nk.cast(image, "uint8") / 255
+
+
+@pytest.mark.parametrize("options", [{"padding": 2**30, "stride": 2**29}, {"stride": 2**31}])
+def test_a_window_whose_positions_would_overflow_is_refused(options):
+    with pytest.raises(nk.ShapeError, match="over the limit"):
+        nk.max_pool(nk.Network("wide").input("x", (1, 1, 8)), 2, **options)

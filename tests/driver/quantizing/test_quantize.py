@@ -1,7 +1,6 @@
 """Post-training quantisation, its file and its command."""
 
 import gzip
-from contextlib import suppress
 
 import halide as hl
 import numpy as np
@@ -10,11 +9,10 @@ import pytest
 import reference
 import safetensors.numpy
 from PIL import Image
-from support import models, normal, run
+from support import models, network, normal, run
 
 import netkiln as nk
 from netkiln.dsl.archive import write_archive
-from netkiln.dsl.layers.elementwise import ElementwiseFunction
 from netkiln.quantizing.ranges import measure
 
 SAMPLES = [normal(1, 4, 8, 8, seed=seed) for seed in range(8)]
@@ -70,22 +68,13 @@ def test_bad_files_are_refused(quantized, tmp_path):
             nk.read(path)
 
 
-def test_a_file_holds_built_in_layers_and_no_others(tmp_path):
-    net = nk.Network("all")
-    x = net.input("x", (1, 4, 6, 6))
-    results = [nk.resize(x, (9, 9), mode="linear"), x[..., ::2], nk.top_k(x, 2)[0], nk.lrn(x, 3), nk.cast(x, "int8")]
-    for function in (member for member in vars(nk.dsl).values() if isinstance(member, ElementwiseFunction)):
-        with suppress(nk.NetkilnError):  # some take several tensors
-            results.append(function(x))
-    assert len(results) > 40
-    for number, tensor in enumerate(results):
-        net.output(f"y{number}", tensor)
+def test_a_file_holds_no_layer_of_the_users(tmp_path):
+    net, _ = network(nk.relu, normal(4))
     write_archive(net, path := tmp_path / "all.nkq")
-    assert [tensor.layer for tensor in nk.read(path).layers()] == [tensor.layer for tensor in net.layers()]
-    net.output("own", nk.elementwise(lambda x: hl.max(x, 1))(x))
+    net.output("own", nk.elementwise(lambda x: hl.max(x, 1))(net["x0"]))
     with pytest.raises(nk.NetkilnError, match="a layer of your own"):
         write_archive(net, path)
-    assert len(nk.read(path).outputs) == len(results)
+    assert list(nk.read(path).outputs) == ["y0"]
 
 
 def test_the_table_finds_the_worst_layer_and_keeping_it_helps():

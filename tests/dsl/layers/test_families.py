@@ -122,3 +122,13 @@ def test_batch_norm_and_global_pools():
         return [y, y.mean((2, 3), keepdims=True), y.max((2, 3), keepdims=True)]
 
     check(layers, expected, normal(2, 12, 5, 7))
+
+
+def test_activations_take_integers_as_the_numbers_that_they_are():
+    def layers(x):
+        return nk.leaky_relu(x, 0.25), nk.hard_sigmoid(x), nk.softsign(x), nk.sigmoid(x)
+
+    def expected(x):
+        return np.maximum(x, x / 4), (x / 6 + 0.5).clip(0, 1), x / (1 + abs(x)), reference.sigmoid(x)
+
+    check(layers, expected, np.arange(-9, 9, dtype="int32"))
