@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
@@ -12,9 +11,10 @@ from netkiln.targets import glue, manifest
 from netkiln.targets.backend import Backend
 from netkiln.targets.description import Target
 from netkiln.targets.gpu.backend import gpu_backend
-from netkiln.targets.linking import archive, link
-from netkiln.targets.platforms import PLATFORMS
+from netkiln.targets.linking import archive, libraries, link
+from netkiln.targets.platforms import PLATFORMS, Platform
 from netkiln.targets.program import Program
+from netkiln.targets.staging import Staging
 from netkiln.targets.toolchain import assemble, cc, clang
 
 _C_FLAGS = ("-O2", "-fPIC", "-fvisibility=hidden", "-fno-stack-protector", "-Wno-incompatible-library-redeclaration")
@@ -27,33 +27,34 @@ def write_library(program: Program, target: Target, out: Path, extra_files: Mapp
     try:
         out.mkdir(parents=True, exist_ok=True)
         with (
-            tempfile.TemporaryDirectory(prefix=".netkiln-", dir=out) as name,
+            Staging(out) as staging,
             ThreadPoolExecutor(min((os.cpu_count() or 1) + 1, _MOST_THREADS)) as threads,
         ):
-            folder = Path(name).resolve()
+            folder, prefix = staging.folder, program.manifest.prefix
             backend = gpu_backend(program, target, folder) if target.gpu else glue.CPU_BACKEND
             texts = {**_texts(program, target, backend), **extra_files, manifest.FILE_NAME: program.manifest.to_json()}
-            exports = re.findall(rf"\b({program.manifest.prefix}_[a-z]\w*)\(", next(iter(texts.values())))
+            exports = re.findall(rf"\b({prefix}_[a-z]\w*)\(", next(iter(texts.values())))
             objects = _make_objects(program, target, backend, folder, threads)
-            static = threads.submit(archive, target.platform, program.manifest.prefix, objects, folder)
-            made = link(target.platform, program.manifest.prefix, [*objects, *backend.link_flags], exports, folder)
+            static = threads.submit(archive, target.platform, prefix, objects, folder)
+            link(target.platform, prefix, [*objects, *backend.link_flags], exports, folder)
+            static.result()
             for file, text in texts.items():
                 (folder / file).write_text(text, encoding="utf-8", newline="\n")
-            # Ctrl-C reaches only the main thread, so it cannot leave half of the files replaced.
-            threads.submit(_install, [*made, *static.result(), *texts], program.manifest.prefix, folder, out).result()
+            _install([*texts, *libraries(target.platform, prefix)], prefix, staging, out)
     except OSError as error:
         raise BuildError(f"cannot write the build to {out}: {error}") from error
 
 
 def _texts(program: Program, target: Target, backend: Backend) -> dict[str, str]:
-    """The header first."""
-    prefix = program.manifest.prefix
-    templates = {f"{prefix}.h": "model.h"}
-    if target.platform.system == "wasm":
-        templates[f"{prefix}.mjs"] = "model.mjs"
-    else:
-        templates |= {f"{prefix}Config.cmake": "Config.cmake", f"{prefix}.pc": "model.pc"}
+    templates = _templates(target.platform, program.manifest.prefix)
     return {file: glue.render(template, program, target, backend) for file, template in templates.items()}
+
+
+def _templates(platform: Platform, prefix: str) -> dict[str, str]:
+    """By the files that they make, the header first."""
+    if platform.system == "wasm":
+        return {f"{prefix}.h": "model.h", f"{prefix}.mjs": "model.mjs"}
+    return {f"{prefix}.h": "model.h", f"{prefix}Config.cmake": "Config.cmake", f"{prefix}.pc": "model.pc"}
 
 
 def _make_objects(program: Program, target: Target, backend: Backend, folder: Path, threads: Executor) -> list[str]:
@@ -87,20 +88,18 @@ def _write_weights(program: Program, path: Path, threads: Executor) -> None:
     list(threads.map(write, program.weights))
 
 
-def _install(files: Sequence[str], prefix: str, folder: Path, out: Path) -> None:
-    """Moves `files` into `out`, where the last build's library must not stay if it was for another platform."""
+def _install(files: Sequence[str], prefix: str, staging: Staging, out: Path) -> None:
+    """Moves `files` into `out`, where the last build's must not stay if they were for another platform."""
     try:
         last = manifest.read_manifest(out)
     except BuildError:
         last = None
-    stale = PLATFORMS[last.machine].library.format(prefix) if last and last.prefix == prefix else ""
     # The header vouches for all of a network's files, and another network's manifest for those that they share.
     header = out / f"{prefix}.h"
-    if not (b"_NETKILN_H" in header.read_bytes() if header.exists() else last and last.prefix == prefix):
-        for file in files:
-            if (out / file).exists() and not (last and file.endswith(".json")):
-                raise BuildError(f"{out / file} is not from a netkiln build; move it, or build into another folder")
-    for file in sorted(files, key=lambda file: file != header.name):
-        (folder / file).replace(out / file)
-    if stale and stale not in files:
-        (out / stale).unlink(missing_ok=True)
+    is_ours = b"_NETKILN_H" in header.read_bytes() if header.exists() else last and last.prefix == prefix
+    for file in files:
+        if (out / file).is_dir() or ((out / file).exists() and not (is_ours or (last and file.endswith(".json")))):
+            raise BuildError(f"{out / file} is not from a netkiln build; move it, or build into another folder")
+    before = PLATFORMS[last.machine] if last and last.prefix == prefix else None
+    earlier = [*libraries(before, prefix), *_templates(before, prefix)] if before else []
+    staging.install(files, [file for file in earlier if file not in files])

@@ -12,20 +12,23 @@ _WASM_STACK_BYTES = 1 << 20
 _PATIENCE_SECONDS = 3
 
 
-def archive(platform: Platform, prefix: str, objects: Sequence[str], folder: Path) -> list[str]:
-    """Makes the static library, and returns its name. WebAssembly has none: peephole.py relies on how it is linked."""
-    if platform.system == "wasm":
-        return []
-    form = "darwin" if platform.is_apple else "gnu"
-    zig("ar", f"--format={form}", "rcsD", f"lib{prefix}.a", *objects, folder=folder)
-    return [f"lib{prefix}.a"]
+def libraries(platform: Platform, prefix: str) -> list[str]:
+    """The files that `link` and `archive` make. WebAssembly has no archive: peephole.py relies on how it is linked."""
+    names = [platform.library.format(prefix), f"{prefix}.lib" if platform.system == "windows" else ""]
+    return [*filter(None, names), *([] if platform.system == "wasm" else [f"lib{prefix}.a"])]
 
 
-def link(platform: Platform, prefix: str, inputs: Sequence[str], exports: Sequence[str], folder: Path) -> list[str]:
-    """Makes the library that a program loads, from objects and flags. Returns the names of the files made."""
+def archive(platform: Platform, prefix: str, objects: Sequence[str], folder: Path) -> None:
+    """Makes the static library."""
+    if (library := f"lib{prefix}.a") in libraries(platform, prefix):
+        zig("ar", f"--format={'darwin' if platform.is_apple else 'gnu'}", "rcsD", library, *objects, folder=folder)
+
+
+def link(platform: Platform, prefix: str, inputs: Sequence[str], exports: Sequence[str], folder: Path) -> None:
+    """Makes the library that a program loads, from objects and flags."""
     if not (library := platform.library.format(prefix)):
-        return []
-    made, listing = [library], ""
+        return
+    listing = ""
     match platform.system:
         case "linux":
             listing = f"{{ global: {'; '.join(exports)}; local: *; }};"
@@ -35,8 +38,7 @@ def link(platform: Platform, prefix: str, inputs: Sequence[str], exports: Sequen
             flags = ["-shared", f"-Wl,-install_name,@rpath/{library},-exported_symbols_list,exports.def,-dead_strip"]
         case "windows":
             listing = "\n".join(["EXPORTS", *exports])
-            made.append(f"{prefix}.lib")
-            flags = ["-shared", "exports.def", f"-Wl,--out-implib,{made[-1]}"]
+            flags = ["-shared", "exports.def", f"-Wl,--out-implib,{prefix}.lib"]
         case _:
             flags = ["-mexec-model=reactor", f"-Wl,-z,stack-size={_WASM_STACK_BYTES}"]
             flags += [f"-Wl,--export={name}" for name in (*exports, "malloc")]
@@ -47,7 +49,6 @@ def link(platform: Platform, prefix: str, inputs: Sequence[str], exports: Sequen
         cc(platform, "-s", *inputs, *flags, "-o", library, folder=folder)
     finally:
         notice.cancel()
-    return made
 
 
 def _explain_the_wait() -> None:

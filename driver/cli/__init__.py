@@ -1,5 +1,6 @@
 """The `netkiln` command. Each command imports the compiler only when it runs, which keeps `--help` quick."""
 
+import signal
 import sys
 from typing import Annotated
 
@@ -45,6 +46,8 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:  # it is the whole process, which then clears up after `kill` as it does after Ctrl-C
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(arguments, prog_name="netkiln")
     except (NetkilnError, OSError) as error:

@@ -33,7 +33,7 @@ def targets() -> None:
         print_table(f"OpenCL devices, for {DEVICE_VARIABLE}", [">number", "name", "kind"], listed)
 
 
-def cache(clear: Annotated[bool, Option("--clear", help="Deletes the compiled kernels.")] = False) -> None:
+def cache(clear: Annotated[bool, Option("--clear", help="Deletes the kernels, and tuning's times.")] = False) -> None:
     """Says where compiled kernels are kept, and how much they take."""
     from netkiln import cache as kernels
 

@@ -17,8 +17,8 @@ class Journal:
     """The rivals of one default kernel. Each line of the file is a rival's key and its time over the default's."""
 
     def __init__(self, default: Kernel, threads: int, on: str | None = None) -> None:
-        machine = hashlib.sha256(f"{on or cpu_name()} {threads}".encode()).hexdigest()[:16]
-        self._path = cache_folder().with_name("tuning") / machine / kernel_key(default)
+        subject = f"{on or cpu_name()} {threads} {kernel_key(default)}"
+        self._path = cache_folder() / hashlib.sha256(subject.encode()).hexdigest()[:32]  # so the cache's bound holds
         self._ratios: dict[str, list[float]] = defaultdict(list)
         with suppress(OSError):
             for line in self._path.read_text(errors="replace").splitlines():
