@@ -1,5 +1,6 @@
 """One fused group as one Halide pipeline, and its object code."""
 
+import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,23 +78,26 @@ class Kernel:
             schedule_chain(stages, self.schedule, threads, self.target.cpu)
         else:
             schedule_by_method(stages[0], operands, method, target, self.target.cpu)
-        return stages[-1].result.compile_to_module([threads, *operands], symbol, target)
+        pipeline = hl.Pipeline(stages[-1].result)
+        return pipeline.compile_to_module([threads, *operands], symbol, target, hl.LinkageType.ExternalPlusArgv)
 
     def compile(self, symbol: str) -> ObjectCode:
         if self.schedule.gpu:
             return ObjectCode(lowering.shader(self.lower(symbol)).to_bytes(), 0)
         with tempfile.TemporaryDirectory() as name:
-            code, text, statement = (Path(name, f"kernel.{suffix}") for suffix in ("o", "s", "stmt"))
+            text, statement = Path(name, "kernel.s"), Path(name, "kernel.stmt")
+            self.lower(symbol).compile({hl.OutputFileType.assembly: str(text), hl.OutputFileType.stmt: str(statement)})
+            assembly = _with_tasks_numbered(into_l2_cache(text.read_text()))
             is_wasm = self.target.platform.system == "wasm"
-            is_amended = is_wasm or any(tiling.prefetch for tiling in self.schedule.stages)
-            outputs = {hl.OutputFileType.assembly: text} if is_amended else {hl.OutputFileType.object: code}
-            outputs[hl.OutputFileType.stmt] = statement
-            self.lower(symbol).compile({kind: str(path) for kind, path in outputs.items()})
-            if is_amended:
-                assembly = text.read_text()
-                text.write_text(for_wasm_engines(assembly, self.is_strict) if is_wasm else into_l2_cache(assembly))
-                assemble(text, self.target)
-            return ObjectCode(code.read_bytes(), _scratch_bytes(statement.read_text()))
+            text.write_text(for_wasm_engines(assembly, self.is_strict) if is_wasm else assembly)
+            assemble(text, self.target)
+            return ObjectCode(text.with_suffix(".o").read_bytes(), _scratch_bytes(statement.read_text()))
+
+
+def _with_tasks_numbered(assembly: str) -> str:
+    """Halide names a parallel loop's function with a count of all the Funcs that this process has made."""
+    numbers: dict[str, int] = {}
+    return re.sub(r"_par_for_\w+", lambda task: f"_task{numbers.setdefault(task[0], len(numbers))}", assembly)
 
 
 def _scratch_bytes(statement: str) -> int:

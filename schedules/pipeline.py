@@ -7,10 +7,9 @@ import halide as hl
 
 from netkiln.dsl.layer import Index, Source, coordinates, instantiate
 from netkiln.dsl.layers.conv import Conv
-from netkiln.dsl.layers.elementwise import Elementwise
 from netkiln.dsl.types import HALIDE_TYPES, Shape
 from netkiln.rounding import round_up
-from netkiln.schedules.families import WEIGHTS, vector_reads
+from netkiln.schedules.families import WEIGHTS
 from netkiln.schedules.records import Tiling
 from netkiln.schedules.spec import Operand, StageSpec
 
@@ -38,8 +37,7 @@ def define_chain(specs: Sequence[StageSpec], tilings: Sequence[Tiling]) -> tuple
     stages: list[StageFuncs] = []
     parameters: list[hl.ImageParam] = []
     for spec, tiling, consumer in zip(specs, tilings, [*specs[1:], None], strict=True):
-        # The last tile along this axis computes channels that do not exist, unless it happens to fit.
-        axis = 1 if consumer and consumer.is_channelwise else spec.channel_axis
+        axis = padded_axis(spec, tiling, consumer)
         overrun = axis if axis is not None and spec.shape[axis] % tiling.width else None
         sources = []
         for position, operand in enumerate(spec.operands):
@@ -53,6 +51,11 @@ def define_chain(specs: Sequence[StageSpec], tilings: Sequence[Tiling]) -> tuple
         stages.append(replace(_define_stage(spec, tiling, sources), weights=weights))
     _pin_output(stages[-1])
     return stages, parameters
+
+
+def padded_axis(spec: StageSpec, tiling: Tiling, consumer: StageSpec | None) -> int | None:
+    """The axis along which the last tile computes channels that do not exist, unless it happens to fit."""
+    return 1 if consumer and consumer.is_channelwise and tiling.axis == 1 else spec.channel_axis
 
 
 def _in_memory(parameter: hl.ImageParam, operand: Operand) -> Source:
@@ -85,14 +88,9 @@ def _define_stage(spec: StageSpec, tiling: Tiling, sources: list[Source]) -> Sta
 
 def _may_overrun(spec: StageSpec, position: int, along: int) -> bool:
     """Whether channels past the last, along that axis of the result, read only memory that is safe to read."""
-    operand, reads = spec.operands[position], vector_reads(spec.anchor, spec.anchor_inputs, spec.output.type)
-    axes = [reads[position]] if position in reads else []
-    if position == 0 and isinstance(spec.anchor, Conv) and spec.anchor.groups > 1 and not axes:
+    if position == 0 and isinstance(spec.anchor, Conv) and spec.anchor.groups > 1 and not spec.is_channelwise:
         return False
-    if any(position in node.inputs for node in spec.nodes if isinstance(node.layer, Elementwise)):
-        axis = along - len(spec.shape) + operand.type.rank
-        axes += [axis] if axis >= 0 and operand.type.shape[axis] > 1 else []
-    layout = operand.layout
+    layout, axes = spec.operands[position].layout, spec.axes_along(position, along)
     return bool(layout.panel) or all(layout.has_slack and layout.is_contiguous(axis) for axis in axes)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from netkiln.dsl.layer import Layer
+from netkiln.dsl.layers.elementwise import Elementwise
 from netkiln.dsl.layers.window import Window
 from netkiln.dsl.types import TensorType
 from netkiln.schedules import families
@@ -67,6 +68,16 @@ class StageSpec:
     @property
     def packs_weights(self) -> bool:
         return families.has_weights(self.anchor) and self.operands[families.WEIGHTS].is_constant
+
+    def axes_along(self, position: int, axis: int) -> list[int]:
+        """The axes of an operand that a vector along this axis of the result is read along."""
+        shape = self.operands[position].type.shape
+        reads = families.vector_reads(self.anchor, self.anchor_inputs, self.output.type)
+        axes = [reads[position]] if position in reads and axis == self.channel_axis else []
+        if any(position in node.inputs for node in self.nodes if isinstance(node.layer, Elementwise)):
+            own = axis - len(self.shape) + len(shape)
+            axes += [own] if own >= 0 and shape[own] > 1 else []
+        return axes
 
     @property
     def kinds(self) -> list[str]:

@@ -127,18 +127,71 @@ def padded(rng, x, values, others):
         return nk.pad(x, widths.tolist(), mode), np.pad(values, widths, mode)
 
 
+def resized(rng, x, values, others):
+    if x.rank == 4:
+        if rng.random() < 0.4:
+            down, across = rng.integers(1, 4, 2).tolist()
+            return nk.resize(x, scale=(down, across)), values.repeat(down, 2).repeat(across, 3)
+        size = rng.integers(1, 40, 2).tolist()
+        return nk.resize(x, size, mode="linear"), reference.linear_resize(values, size)
+
+
+def spread(rng, x, values, others):
+    if x.rank == 4 and x.shape[1] < 200:
+        stride, taps = int(rng.integers(1, 4)), int(rng.integers(1, 5))
+        weights = rng.standard_normal((x.shape[1], rng.choice(configurations.CHANNELS), taps, taps)).astype("float32")
+        weights /= math.sqrt(x.shape[1])
+        sparse = np.zeros((*x.shape[:2], *((extent - 1) * stride + 1 for extent in x.shape[2:])))
+        sparse[..., ::stride, ::stride] = values
+        turned = weights.swapaxes(0, 1)[..., ::-1, ::-1]
+        return nk.conv_transpose(x, weights, stride=stride), reference.conv(sparse, turned, pads=taps - 1)
+
+
+def mirrored(rng, x, values, others):
+    if x.rank:
+        widths = rng.integers(4, size=(x.rank, 2)) * (rng.random((x.rank, 1)) < 0.5)
+        mode = str(rng.choice(["reflect", "symmetric", "wrap"]))
+        return nk.pad(x, widths.tolist(), mode), np.pad(values, widths, mode)
+
+
+def normalized(rng, x, values, others):
+    if axes := tuple(axis for axis in range(x.rank) if rng.random() < 0.45):
+        centred = values - values.mean(axes, keepdims=True)
+        return nk.layer_norm(x, axes=axes, epsilon=0.1), centred / np.sqrt(values.var(axes, keepdims=True) + 0.1)
+
+
+def gathered(rng, x, values, others):
+    if x.rank:
+        axis = int(rng.integers(x.rank))
+        if rng.random() < 0.4:
+            return nk.cumulative_sum(x, axis) / x.shape[axis], values.cumsum(axis) / x.shape[axis]
+        indices = rng.integers(x.shape[axis], size=rng.integers(1, 20))
+        return nk.gather(x, indices, axis), values.take(indices, axis)
+
+
+def shuffled(rng, x, values, others):
+    if x.rank == 4 and x.shape[1] % 4 == 0:
+        n, c, h, w = x.shape
+        if rng.random() < 0.5:
+            return nk.channel_shuffle(x, 2), values.reshape(n, 2, -1, h, w).swapaxes(1, 2).reshape(x.shape)
+        blocks = values.reshape(n, c // 4, 2, 2, h, w).transpose(0, 1, 4, 2, 5, 3)
+        return nk.depth_to_space(x, 2, order="channels"), blocks.reshape(n, c // 4, 2 * h, 2 * w)
+
+
 LAYERS = [window, *[same_size_conv] * 4, dense, activation, with_constant, with_another, with_another]
 LAYERS += [concat, concat, sliced, transposed, reshaped, folded, product, padded]
+#: Seeds from this one on draw from more layers. The tests name some earlier ones, whose graphs must not change.
+LATER_SEEDS, MORE_LAYERS = 10_000, [*LAYERS, resized, spread, mirrored, normalized, gathered, shuffled]
 
 
-def random_graph(rng):
+def random_graph(rng, layers):
     """A network, its input, and the outputs that NumPy gives."""
     net = nk.Network("random")
     image = rng.standard_normal(configurations.image_shape(rng)).astype("float32")
     made = [(net.input("x", image.shape), image.astype("float64"))]
     for _ in range(rng.integers(4, 16)):
         x, values = made[-1] if rng.random() < 0.7 else made[rng.integers(len(made))]
-        result = LAYERS[rng.integers(len(LAYERS))](rng, x, values, [made[i] for i in rng.permutation(len(made))])
+        result = layers[rng.integers(len(layers))](rng, x, values, [made[i] for i in rng.permutation(len(made))])
         if result and result[1].size <= MOST_ELEMENTS:
             made.append((result[0], np.asarray(result[1])))
     chosen = [made[-1], *(pair for pair in made if rng.random() < (0.1 if pair[0].readers else 0.7))]
@@ -149,7 +202,7 @@ def random_graph(rng):
 
 def check_seed(seed, target=None):
     rng = np.random.default_rng(seed)
-    net, image, expected = random_graph(rng)
+    net, image, expected = random_graph(rng, LAYERS if seed < LATER_SEEDS else MORE_LAYERS)
     native = ["host", "host", "x86-64-avx2", "x86-64-sse41"] if platform.machine() == "x86_64" else ["host"]
     plan = plan_network(net, find_target(target or str(rng.choice(native))), keep=rng.random() < 0.1)
     groups = []

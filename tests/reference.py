@@ -1,5 +1,7 @@
 """Layers in plain NumPy, as oracles. `pads` is a (before, after) pair for each spatial axis."""
 
+from functools import partial
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -31,6 +33,15 @@ def max_pool(x, kernel, stride, pads=0, dilation=1):
 def average_pool(x, kernel, stride, pads=0, dilation=1, count_padding=False):
     patches = windows(x, kernel, stride, dilation, pads, 0 if count_padding else np.nan)
     return np.nanmean(patches, axis=tuple(range(-len(kernel), 0)))
+
+
+def linear_resize(x, size):
+    """With half-pixel centres."""
+    for axis, count in enumerate(size, start=2):
+        extent = x.shape[axis]
+        centres = (np.arange(count) + 0.5) * extent / count - 0.5
+        x = np.apply_along_axis(partial(np.interp, centres, np.arange(extent)), axis, x)
+    return x
 
 
 def softmax(x, axis=-1):

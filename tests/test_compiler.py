@@ -77,11 +77,11 @@ def test_a_build_that_stops_leaves_the_last_one_whole(tmp_path, monkeypatch, fai
     assert_right(nk.load(tmp_path))
 
 
-def test_the_same_network_gives_the_same_bytes(tmp_path, monkeypatch):
+@pytest.mark.parametrize("target", ["host", "arm64-macos", "wasm", "cuda", "metal", "opencl-desktop"])
+def test_the_same_network_gives_the_same_bytes(tmp_path, monkeypatch, target):
     folders = []
     for name in ("first", "second"):
         monkeypatch.setenv("NETKILN_CACHE", str(tmp_path / name))
-        folder = nk.compile(small_network(), out=tmp_path / name / "build")
+        folder = nk.compile(small_network(), target, tmp_path / name / "build")
         folders.append({path.name: path.read_bytes() for path in folder.iterdir()})
-    # The static library keeps the names of local symbols, which Halide numbers afresh in each process.
-    assert {name for name, data in folders[0].items() if data != folders[1][name]} <= {"libtest.a"}
+    assert folders[0] == folders[1]

@@ -21,7 +21,7 @@ from netkiln.schedules.cpu.tiled import schedule_tiles
 from netkiln.schedules.cpu.transposing import schedule_transposing
 from netkiln.schedules.cpu.winograd import schedule_winograd
 from netkiln.schedules.loops import GUARD, ROUND_UP, in_parallel
-from netkiln.schedules.pipeline import StageFuncs
+from netkiln.schedules.pipeline import StageFuncs, padded_axis
 from netkiln.schedules.records import GroupSchedule
 from netkiln.schedules.spec import StageSpec
 from netkiln.targets.description import Cpu
@@ -96,7 +96,7 @@ def _slide(stages: Sequence[StageFuncs], schedule: GroupSchedule, threads: hl.Pa
     held = rows_held([stage.spec for stage in stages], schedule.band)
     for (stage, consumer), tiling, rows in zip(pairwise(stages), schedule.stages, held, strict=False):
         producer, (_, depth, full_height, width) = stage.result, stage.spec.shape
-        is_padded = tiling.axis == 1 and (stage.spec.channel_axis is not None or consumer.spec.is_channelwise)
+        is_padded = padded_axis(stage.spec, tiling, consumer.spec) is not None
         depth = schedule.channels or round_up(depth, tiling.width if is_padded else 1)
         producer.compute_at(func, band).reorder_storage(c, x, y, n)
         producer.bound(x, 0, width).bound_extent(n, 1)

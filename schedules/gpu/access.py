@@ -10,6 +10,20 @@ def aligned_lanes(operands: Iterable[Operand]) -> int:
     return min(operand.layout.alignment // operand.type.dtype.itemsize for operand in operands)
 
 
+def is_dense_along(spec: StageSpec, axis: int, positions: Iterable[int]) -> bool:
+    """Whether vectors along this axis of the result read those operands without gaps.
+
+    Halide reads across gaps with wider vectors, of sizes that no shading language has. So too when it writes.
+    """
+    reads = ((spec.operands[at].layout, own) for at in positions for own in spec.axes_along(at, axis))
+    return all(layout.panel or layout.is_contiguous(own) for layout, own in reads)
+
+
+def is_dense(spec: StageSpec, axis: int) -> bool:
+    """The same for all of its operands, and for the result."""
+    return spec.output.layout.is_contiguous(axis) and is_dense_along(spec, axis, range(len(spec.operands)))
+
+
 def type_names(spec: StageSpec) -> set[str]:
     return {operand.type.dtype.name for operand in spec.operands} | {node.type.dtype.name for node in spec.nodes}
 

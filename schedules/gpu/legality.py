@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.elementwise import Elementwise
-from netkiln.schedules.gpu.access import aligned_lanes, is_vectorisable
+from netkiln.schedules.gpu.access import aligned_lanes, is_dense, is_dense_along, is_vectorisable
 from netkiln.schedules.gpu.folds import fold_axes, is_fold
 from netkiln.schedules.gpu.generic import thread_axes
 from netkiln.schedules.gpu.matrices import as_matrices
@@ -41,9 +41,9 @@ def needs_cpu(spec: StageSpec, gpu: Gpu) -> bool:
 def can_fuse(producer: StageSpec, consumer: StageSpec) -> bool:
     """Whether a depthwise convolution can be computed as the 1x1 convolution after it gathers its input."""
     is_pointwise = all((span.reach, span.stride, span.before, span.after) == (1, 1, 0, 0) for span in consumer.window)
-    is_dense = type(consumer.anchor) is Conv and consumer.anchor.groups == 1
+    is_plain = type(consumer.anchor) is Conv and consumer.anchor.groups == 1
     is_depthwise = type(producer.anchor) is Conv and producer.is_channelwise and is_vectorisable(producer)
-    return is_pointwise and is_dense and is_depthwise and math.prod(span.taps for span in producer.window) <= 25
+    return is_pointwise and is_plain and is_depthwise and math.prod(span.taps for span in producer.window) <= 25
 
 
 def widest_lanes(spec: StageSpec, gpu: Gpu) -> int:
@@ -51,13 +51,20 @@ def widest_lanes(spec: StageSpec, gpu: Gpu) -> int:
     if not is_vectorisable(spec) or is_fold(spec):
         return 1
     if matrices := as_matrices(spec):
+        if not is_dense_along(spec, matrices.column_axis, [1]):
+            return 1
         widest = min(gpu.lanes, aligned_lanes(spec.operands[1:2]))
         extent = 0 if matrices.is_packed else matrices.columns
-    elif (axes := thread_axes(spec)) and (spec.is_channelwise or isinstance(spec.anchor, Elementwise)):
+    elif (axes := thread_axes(spec)) and _takes_vectors(spec, axes[0]):
         widest, extent = min(gpu.lanes, aligned_lanes([*spec.operands, spec.output])), spec.shape[axes[0]]
     else:
         return 1
     return min(widest, extent & -extent or widest)
+
+
+def _takes_vectors(spec: StageSpec, axis: int) -> bool:
+    is_by_element = axis == spec.channel_axis if spec.is_channelwise else isinstance(spec.anchor, Elementwise)
+    return is_by_element and is_dense(spec, axis)
 
 
 def faults(specs: Sequence[StageSpec], tiling: GpuTiling, gpu: Gpu) -> Iterator[Fault]:

@@ -43,6 +43,12 @@ class Matrices(ABC):
         """The layer's own coordinates of an element of the result."""
 
     @property
+    def column_axis(self) -> int:
+        """The axis of the layer's result that the columns run along."""
+        assert self.spec.channel_axis is not None
+        return self.spec.channel_axis
+
+    @property
     def is_packed(self) -> bool:
         """Whether the right matrix is stored in panels, padded to the width of a block."""
         return self.spec.packs_weights and self.batches == 1

@@ -18,7 +18,7 @@ import halide as hl
 from netkiln.dsl.layer import Source
 from netkiln.dsl.types import arithmetic_type
 from netkiln.rounding import ceil_div
-from netkiln.schedules.gpu.access import aligned_lanes
+from netkiln.schedules.gpu.access import aligned_lanes, is_dense
 from netkiln.schedules.gpu.expressions import finished
 from netkiln.schedules.gpu.matrices import Matrices, as_matrices
 from netkiln.schedules.gpu.records import GpuTiling
@@ -103,6 +103,8 @@ def _chunk_size(matrices: Matrices, gpu: Gpu, producers: Sequence[StageSpec]) ->
     """The widest load along the depth, from memory or through a fused producer."""
     left = matrices.spec.operands[0]
     if not left.layout.is_contiguous(matrices.depth_axis) or left.type.dtype.kind != "f":
+        return 1
+    if producers and not is_dense(producers[0], 1):
         return 1
     return math.gcd(matrices.depth, aligned_lanes(producers[0].operands if producers else [left]), gpu.chunk_lanes)
 
@@ -206,7 +208,8 @@ def _result(
     row = first_row + own_pixel * tiling.down + owner // tiling.across
     column = first_column + (own_vector * tiling.across + owner % tiling.across) * tiling.lanes
     sides = [spec.output, *spec.operands[2:], *(spec.operands[i] for n in spec.nodes[1:] for i in n.inputs if i < 2)]
-    in_vectors = matrices.columns % tiling.lanes == 0 and aligned_lanes(sides) >= tiling.lanes
+    is_whole = matrices.columns % tiling.lanes == 0 and aligned_lanes(sides) >= tiling.lanes
+    in_vectors = is_whole and is_dense(spec, matrices.column_axis)
     if tile_vectors % tiling.slices:
         domain.where(item < tile_vectors)
     if matrices.rows % tiling.height:

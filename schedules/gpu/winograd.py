@@ -72,11 +72,8 @@ def winograd_conv(
     inner, (down, across), grid = plane_products(spec, size), _filters(spec, size), _grid(spec, size)
     (planes, tiles, depth), (image, weights, bias) = inner.operands[0].type.shape, sources[:3]
     # Vectors would leave too few threads to fill a large device.
-    lanes = (
-        min(gpu.lanes, aligned_lanes([*spec.operands, spec.output]))
-        if tiles * depth >= gpu.lanes * gpu.busy_threads
-        else 1
-    )
+    takes_vectors = tiles * depth >= gpu.lanes * gpu.busy_threads and spec.operands[0].layout.is_contiguous(1)
+    lanes = min(gpu.lanes, aligned_lanes([*spec.operands, spec.output])) if takes_vectors else 1
 
     n, y, x = unravel(tile, grid)
     patch = padded(image, spec.window, hl.f32(0), beyond=size)

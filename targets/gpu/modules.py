@@ -13,6 +13,7 @@ from netkiln.targets.gpu.shader import Launch, Shader
 MOST_BUFFERS = 31
 
 _FIRST_KERNEL = "// Address spaces for"
+_VARIABLE = re.compile(r"\b(__address_space_)?(_[^\W_]\w*|V\d+\b)")
 _OPENCL_BUFFER = re.compile(r" (__address_space_\w+ (?:const )?\w+ \*)restrict (\w+)")
 
 
@@ -36,6 +37,7 @@ def gather(shaders: Iterable[Shader], gpu: Gpu) -> Modules:
             if gpu.api == "cuda":
                 source = _with_thread_bound(source, launches[-1])
         preamble, marker, kernels = _without_comments(source).partition(_FIRST_KERNEL)
+        kernels = _with_variables_numbered(kernels)
         module = preambles.setdefault(preamble if marker else number, len(preambles))
         if module == len(modules.texts):
             modules.texts.append(preamble)
@@ -46,6 +48,12 @@ def gather(shaders: Iterable[Shader], gpu: Gpu) -> Modules:
 
 def _without_comments(source: str) -> str:
     return re.sub(rf"[ \t]*(?!{_FIRST_KERNEL})//.*", "", source)
+
+
+def _with_variables_numbered(kernels: str) -> str:
+    """Halide's names hold counts of all that this process has made, so they differ from one build to the next."""
+    numbers: dict[str, int] = {}
+    return _VARIABLE.sub(lambda found: f"{found[1] or ''}_{numbers.setdefault(found[2], len(numbers))}", kernels)
 
 
 def _with_thread_bound(ptx: str, launch: Launch) -> str:

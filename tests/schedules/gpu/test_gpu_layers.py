@@ -65,3 +65,21 @@ def test_a_users_layer_with_several_steps(gpu):
             return totals
 
     check(lambda x: RunningTotal()(x) * 2, lambda x: x.cumsum(1) * 2, normal(150, 9), target=gpu)
+
+
+def test_small_maps_with_their_channels_first(gpu):
+    """Vectors with gaps of a few elements would become wider ones, of sizes that no shading language has."""
+    weights, taps = normal(16, 2, 3, 3), normal(32, 1, 3)
+
+    def layers(wide, narrow, line):
+        pooled, strided = nk.max_pool(wide, (2, 3), stride=3, padding=(0, 0, 0, 2)), nk.conv(narrow, weights, stride=3)
+        return pooled, strided, nk.reduce_sum(nk.concat([nk.depthwise_conv(line, taps, padding=1), line]), 1)
+
+    def expected(wide, narrow, line):
+        pooled, strided = (
+            reference.max_pool(wide, (2, 3), 3, [(0, 0), (0, 2)]),
+            reference.conv(narrow, weights, stride=3),
+        )
+        return pooled, strided, (reference.conv(line, taps, pads=1, groups=32) + line).sum(1)
+
+    check(layers, expected, normal(2, 24, 8, 12), normal(12, 2, 3, 12), normal(1, 32, 5), target=gpu)
