@@ -70,7 +70,7 @@ def compare(name: str, target: str, folder: Path) -> bool:
             contenders[f"netkiln {precision}"] = nk.load(build)
         if target == "cuda":
             contenders["netkiln enqueue"] = enqueued(folder / name / "float32", export.shape, expected.shape)
-        errors = race(name, contenders, image.numpy(), expected, rounds=10, runs=100)
+        errors = race(name, contenders, image.numpy(), expected, seconds=1)
     return all(errors.get(f"netkiln {way}", 0) <= TOLERANCE for way in ("float32", "enqueue"))
 
 

@@ -34,7 +34,7 @@ def compare(path: Path, folder: Path) -> bool:
     image = np.random.default_rng(0).standard_normal(port.shape, np.float32)
     (expected,) = onnxruntime.InferenceSession(path).run(None, {name: image})
     contenders = {"OpenCV": opencv(path), "netkiln": nk.load(nk.compile(net, "opencl", folder / path.stem))}
-    return race(path.stem, contenders, image, expected, rounds=5, runs=2)["netkiln"] <= TOLERANCE
+    return race(path.stem, contenders, image, expected, seconds=2)["netkiln"] <= TOLERANCE
 
 
 def main(paths: list[Path]) -> None:

@@ -1,8 +1,9 @@
-"""Times functions of one array against each other, in one process."""
+"""Times functions against each other, in one process."""
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -12,18 +13,26 @@ TOLERANCE = 1e-4
 HEADING = "| network | engine | ms | error |\n|---|---|--:|--:|"
 
 
+def medians(functions: Sequence[Callable[[], object]], seconds: float, rounds: int = 4) -> list[float]:
+    """Each one's median time, over about `seconds` of running. Every turn begins with a run that is not timed."""
+    samples: list[list[float]] = [[] for _ in functions]
+    for _ in range(rounds):
+        for function, times in zip(functions, samples, strict=True):
+            function()
+            begin = end = time.perf_counter()
+            while end < begin + seconds / rounds:
+                start = time.perf_counter()
+                function()
+                times.append((end := time.perf_counter()) - start)
+    return list(map(statistics.median, samples))
+
+
 def race(
-    name: str, contenders: dict[str, Contender], image: np.ndarray, expected: np.ndarray, rounds: int, runs: int
+    name: str, contenders: dict[str, Contender], image: np.ndarray, expected: np.ndarray, seconds: float
 ) -> dict[str, float]:
-    """Prints each one's median time and its error, and returns the errors. The first round only warms them up."""
-    samples: dict[str, list[float]] = {engine: [] for engine in contenders}
-    for _ in range(1 + rounds):
-        for engine, run in contenders.items():
-            for _ in range(runs):
-                begin = time.perf_counter()
-                run(image)
-                samples[engine].append(time.perf_counter() - begin)
+    """Prints each one's median time and its error, and returns the errors."""
     errors = {engine: abs(run(image) - expected).max() / abs(expected).max() for engine, run in contenders.items()}
-    for engine, times in samples.items():
-        print(f"| {name} | {engine} | {statistics.median(times[runs:]) * 1e3:.3f} | {errors[engine]:.1e} |", flush=True)
+    times = medians([partial(run, image) for run in contenders.values()], seconds, rounds=10)
+    for (engine, error), median in zip(errors.items(), times, strict=True):
+        print(f"| {name} | {engine} | {median * 1e3:.3f} | {error:.1e} |", flush=True)
     return errors

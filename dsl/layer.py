@@ -28,6 +28,8 @@ class Source:
 
     type: TensorType
     load: Callable[[Index], hl.Expr]
+    #: The axis that the schedule reads it along, and how many elements at a time.
+    run: tuple[int, int] = (0, 1)
 
     @property
     def shape(self) -> Shape:

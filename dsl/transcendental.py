@@ -3,6 +3,9 @@
 import math
 
 import halide as hl
+import numpy as np
+
+from netkiln.dsl.types import literal
 
 LOG2_E = 1.4426950408889634
 # ln 2 in two parts, the first short enough for its product with any exponent to be exact.
@@ -14,6 +17,22 @@ ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
 # The normal distribution's upper tail to the power -1/16, from 0 to TAIL_END; a weighted minimax fit.
 TAIL_END = 6
 TAIL_SERIES = (6.23223024e-06, 4.70340001e-05, 4.92272435e-05, 0.00341269464, 0.022081641, 0.052074371, 1.04427381)
+# 1 / (2 pi), 32 bits at a time, after a word of zeros.
+TURNS_PER_RADIAN = (0, 0x28BE60DB, 0x9391054A, 0x7F09D5F4, 0x7D4D3770, 0x36D8A566, 0x4F10E410)
+# sin(r) / r in powers of r^2, highest first: Taylor's series, which is enough up to pi / 2.
+SINE_SERIES = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(5, -1, -1))
+# atan(r) / r in powers of r^2 up to 1, highest first; a least-squares fit at Chebyshev nodes.
+ARCTANGENT_SERIES = (
+    0.0028338408,
+    -0.016004128,
+    0.04258611,
+    -0.07495314,
+    0.10636689,
+    -0.14202552,
+    0.19992481,
+    -0.33333067,
+    0.99999998,
+)
 
 
 def polynomial(x: hl.Expr, coefficients: tuple[float, ...]) -> hl.Expr:
@@ -29,10 +48,8 @@ def bounded_exp(x: hl.Expr) -> hl.Expr:
     if x.type() != hl.Float(32):
         return hl.exp(hl.clamp(x, -700, 700))
     x = hl.clamp(x, hl.f32(-87), hl.f32(87))
-    # This is far quicker than Halide's `round`.
-    bits = hl.reinterpret(hl.Int(32), x * hl.f32(LOG2_E) + hl.f32(ROUNDER + 127))
-    r = x - hl.f32(bits - (_ROUNDER_BITS + 127)) * hl.f32(math.log(2))
-    return polynomial(r, (*EXP_SERIES, 1.0, 1.0)) * hl.reinterpret(hl.Float(32), hl.u32(bits) << 23)
+    exponent, power = _nearest_power(x * hl.f32(LOG2_E))
+    return polynomial(x - exponent * hl.f32(math.log(2)), (*EXP_SERIES, 1.0, 1.0)) * power
 
 
 def exp(x: hl.Expr) -> hl.Expr:
@@ -40,13 +57,15 @@ def exp(x: hl.Expr) -> hl.Expr:
     if x.type() != hl.Float(32):
         return hl.exp(x)
     x = hl.clamp(x, hl.f32(-88), hl.f32(89))
-    exponent = hl.min(hl.round(x * hl.f32(LOG2_E)), 127)
+    exponent, power = _nearest_power(hl.min(x, 88) * hl.f32(LOG2_E))
     r = x - exponent * hl.f32(LN2_HIGH) - exponent * hl.f32(LN2_LOW)
-    return polynomial(r, tuple(1 / math.factorial(n) for n in range(7, -1, -1))) * _power_of_two(exponent)
+    return polynomial(r, tuple(1 / math.factorial(n) for n in range(7, -1, -1))) * power
 
 
-def _power_of_two(exponent: hl.Expr) -> hl.Expr:
-    return hl.reinterpret(hl.Float(32), (hl.i32(exponent) + 127) << 23)
+def _nearest_power(x: hl.Expr) -> tuple[hl.Expr, hl.Expr]:
+    """The whole number nearest to `x`, which is from -127 to 127, and 2 to that. Halide's `round` is far slower."""
+    bits = hl.reinterpret(hl.Int(32), x + hl.f32(ROUNDER + 127))
+    return hl.f32(bits - (_ROUNDER_BITS + 127)), hl.reinterpret(hl.Float(32), hl.u32(bits) << 23)
 
 
 def gelu(x: hl.Expr) -> hl.Expr:
@@ -56,6 +75,43 @@ def gelu(x: hl.Expr) -> hl.Expr:
     for _ in range(4):
         inverse_tail *= inverse_tail
     return hl.max(x, 0) - magnitude / inverse_tail
+
+
+def sin(x: hl.Expr, quarters: int = 0) -> hl.Expr:
+    """The sine of x plus that many quarter turns."""
+    if x.type() != hl.Float(32):
+        return hl.cos(x) if quarters else hl.sin(x)
+    phase = _phase(x) + (hl.u32(quarters) << 30)
+    is_falling = hl.reinterpret(hl.Int(32), phase ^ (phase << 1)) < 0
+    angle = hl.f32(hl.reinterpret(hl.Int(32), hl.select(is_falling, (hl.u32(1) << 31) - phase, phase)))
+    angle *= hl.f32(math.tau / 2**32)
+    is_small = hl.abs(x) < 1  # where a fixed point would lose digits
+    angle = hl.select(is_small, hl.f32(math.pi / 2) - hl.abs(x) if quarters else x, angle)
+    return angle * polynomial(angle * angle, SINE_SERIES)
+
+
+def _phase(x: hl.Expr) -> hl.Expr:
+    """x in 2^-32 turns, less the whole turns: its digits times the 64 bits of 1 / (2 pi) that count at its size."""
+    bits = hl.reinterpret(hl.UInt(32), x)
+    digits, start = (bits & 0x7FFFFF) | 0x800000, hl.max((bits >> 23) & 0xFF, 118) - 118
+    words = [literal(word, np.dtype("uint32")) for word in TURNS_PER_RADIAN]
+    a, b, c = (hl.mux(hl.i32(start >> 5), words[first : first + 5]) for first in range(3))
+    high, low = ((upper << (start & 31)) | (lower >> 1 >> (31 - (start & 31))) for upper, lower in ((a, b), (b, c)))
+    phase = digits * high + hl.u32(hl.i32(hl.f32(hl.i32(digits)) * hl.f32(hl.i32(low >> 8)) * 2**-24))
+    return hl.select(hl.reinterpret(hl.Int(32), x) < 0, 0 - phase, phase)
+
+
+def atan2(y: hl.Expr, x: hl.Expr) -> hl.Expr:
+    if y.type() != hl.Float(32):
+        return hl.atan2(y, x)
+    is_below, is_behind = (hl.reinterpret(hl.Int(32), side) < 0 for side in (y, hl.f32(x)))
+    rise, run = hl.select(is_below, -y, y), hl.select(is_behind, -x, x)
+    is_steep = rise > run
+    ratio = hl.select(is_steep, run, rise) / hl.select(is_steep, rise, run == 0, 1, run)
+    angle = ratio * polynomial(ratio * ratio, ARCTANGENT_SERIES)
+    angle = hl.select(is_steep, hl.f32(math.pi / 2) - angle, angle)
+    angle = hl.select(is_behind, hl.f32(math.pi) - angle, angle)
+    return hl.select(is_below, -angle, angle)
 
 
 def sigmoid(x: hl.Expr) -> hl.Expr:

@@ -5,23 +5,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.dense import Dense
-from netkiln.dsl.layers.window import Span
 from netkiln.dsl.types import Shape, TensorType
+from netkiln.schedules.families import is_pointwise
+from netkiln.schedules.merging import merged
 from netkiln.schedules.spec import Node, Operand, StageSpec
 
 
 def as_tiled(specs: Sequence[StageSpec]) -> tuple[StageSpec, ...]:
     """A kernel's stages as its tilings see them. Chains slide over rows, so only a lone stage is flattened."""
-    return (_flattened(specs[0]) or specs[0],) if len(specs) == 1 else tuple(specs)
+    return (_flattened(specs[0]) or merged(specs[0]),) if len(specs) == 1 else tuple(specs)
 
 
 def _flattened(spec: StageSpec) -> StageSpec | None:
     anchor, axis = spec.anchor, spec.channel_axis
-    is_pointwise = isinstance(anchor, Conv) and anchor.groups == 1 and set(anchor.window) == {Span(1)}
     is_by_row = isinstance(anchor, Dense) and anchor.axis == spec.operands[0].type.rank - 1
-    if not (is_pointwise or is_by_row) or not spec.packs_weights or axis is None:
+    if not (is_pointwise(anchor) or is_by_row) or not spec.packs_weights or axis is None:
         return None
     image, weights, bias, *sides = spec.operands
     if any(position in (1, 2) for node in spec.nodes[1:] for position in node.inputs):

@@ -11,9 +11,9 @@ from netkiln.schedules.records import Tiling
 SHIFT, GUARD, ROUND_UP = hl.TailStrategy.ShiftInwards, hl.TailStrategy.GuardWithIf, hl.TailStrategy.RoundUp
 
 #: Enough tasks to balance a few threads, without paying for a call per tile.
-_ENOUGH_TASKS = 24
+_ENOUGH_TASKS, _MOST_TASKS = 24, 128
 
-lane, vector, column, row = map(hl.Var, ("lane", "vector", "column", "row"))
+lane, vector, column, row, batch = map(hl.Var, ("lane", "vector", "column", "row", "batch"))
 
 
 class Loop(NamedTuple):
@@ -58,15 +58,18 @@ def in_registers(sums: hl.Func, channel: hl.Var, pixels: Sequence[hl.Var], tilin
     return tile
 
 
-def in_parallel(func: hl.Func, loops: Sequence[Loop]) -> hl.Var | None:
-    """Shares the outermost of `loops` (innermost first) among threads. Returns the loop that they were fused into."""
+def in_parallel(func: hl.Func, loops: Sequence[Loop]) -> None:
+    """Shares the outermost of `loops` (innermost first) among threads."""
     task, tasks = None, 1
     for variable, trips in reversed(loops):
         if tasks >= _ENOUGH_TASKS:
             break
+        if variable is loops[0].variable and tasks * trips > _MOST_TASKS:  # each would be a single tile
+            size = ceil_div(tasks * trips, _MOST_TASKS)
+            func.split(variable, batch, variable, size, GUARD)
+            variable, trips = batch, ceil_div(trips, size)
         if task is not None:
             func.fuse(variable, task, variable)
         task, tasks = variable, tasks * trips
     if tasks > 1:
         func.parallel(task)
-    return task

@@ -45,7 +45,7 @@ def define_chain(specs: Sequence[StageSpec], tilings: Sequence[Tiling]) -> tuple
                 sources.append(Source(operand.type, stages[-1].result.__getitem__))
                 continue
             parameters.append(hl.ImageParam(HALIDE_TYPES[operand.type.dtype], 1, f"operand{len(parameters)}"))
-            source = _in_memory(parameters[-1], operand)
+            source = _in_memory(parameters[-1], operand, tiling)
             sources.append(source if overrun is None or _may_overrun(spec, position, overrun) else source.clamped())
         weights = parameters[WEIGHTS - len(spec.operands)] if spec.packs_weights else None
         stages.append(replace(_define_stage(spec, tiling, sources), weights=weights))
@@ -58,14 +58,14 @@ def padded_axis(spec: StageSpec, tiling: Tiling, consumer: StageSpec | None) -> 
     return 1 if consumer and consumer.is_channelwise and tiling.axis == 1 else spec.channel_axis
 
 
-def _in_memory(parameter: hl.ImageParam, operand: Operand) -> Source:
+def _in_memory(parameter: hl.ImageParam, operand: Operand, tiling: Tiling) -> Source:
     parameter.dim(0).set_min(0)
     parameter.set_host_alignment(operand.layout.alignment)
 
     def load(index: Index) -> hl.Expr:
         return parameter[operand.layout.offset(index)]
 
-    return Source(operand.type, load)
+    return Source(operand.type, load, (tiling.axis, tiling.width))
 
 
 def _define_stage(spec: StageSpec, tiling: Tiling, sources: list[Source]) -> StageFuncs:

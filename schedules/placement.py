@@ -1,18 +1,28 @@
 """Gives every tensor its place in memory, so that views and concatenations need no copies."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 from netkiln.dsl.layers.arithmetic import identity
 from netkiln.dsl.layers.concat import Concat
+from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.elementwise import Elementwise
+from netkiln.dsl.layers.pool import AveragePool, MaxPool
 from netkiln.dsl.layers.views import Reshape, Slice, View, matching_runs
 from netkiln.dsl.network import Network
 from netkiln.dsl.quantization.products import Arithmetic
+from netkiln.dsl.rewrites.matching import is_private
 from netkiln.dsl.tensor import Tensor
-from netkiln.schedules.families import channel_axis, is_deep_window, vector_reads
+from netkiln.dsl.types import FLOAT32
+from netkiln.schedules.families import channel_axis, is_deep_window, suits_rows, vector_reads
 from netkiln.schedules.integers import arithmetic_of, dot_terms
 from netkiln.schedules.layout import ALIGNMENT, Layout, innermost, ordered, row_major, vector_width, viewed
+from netkiln.schedules.padding import Branchless
 from netkiln.targets.description import Target
+
+_MANY_PLANES = 8
+#: Within this span, no two cache lines share a set.
+_PAGE_BYTES = 4096
 
 
 @dataclass(eq=False)
@@ -61,11 +71,15 @@ class _Placer:
         self.awkward: set[Tensor] = set()
 
     def place(self) -> Placement:
-        self._place_ports()
+        for port, tensor in enumerate(self.net.inputs.values()):
+            self.places[tensor] = self._port(tensor, port)
+            self.wishes[tensor] = self.places[tensor].layout
         for tensor in self.net.layers():
+            self._keep_planar(tensor)
             self._note_vector_axis(tensor)
             self._make_vector_reads_contiguous(tensor)
             self.wishes[tensor] = self._wish(tensor)
+        self._place_outputs()
         for tensor in reversed(self.net.layers()):
             self._place_backwards(tensor)
         for tensor in self.net.layers():
@@ -73,16 +87,16 @@ class _Placer:
                 self._place_forwards(tensor)
         return self.result
 
-    def _place_ports(self) -> None:
-        for name, tensor in self.net.outputs.items():
-            is_repeat = any(other is tensor for other in self.net.outputs.values() if other in self.places)
-            is_transposed = self.lanes > 1 and _ends_deep_window(tensor)
-            if self.keep or tensor.layer is None or tensor.is_constant or is_repeat or is_transposed:
+    def _place_outputs(self) -> None:
+        for port, (name, tensor) in enumerate(self.net.outputs.items(), len(self.net.inputs)):
+            if self.keep or tensor.is_constant or tensor in self.places or self._would_scatter(tensor):
                 self.net.outputs[name] = tensor = self._copy(tensor)
-            self.places[tensor] = self._port(tensor, len(self.net.inputs) + list(self.net.outputs).index(name))
-        for port, tensor in enumerate(self.net.inputs.values()):
             self.places[tensor] = self._port(tensor, port)
-            self.wishes[tensor] = self.places[tensor].layout
+
+    def _would_scatter(self, output: Tensor) -> bool:
+        """Whether each of its vectors would be written to many planes, which can all share one cache set."""
+        is_image = self.vector_axes.get(output) == 1 and math.prod(output.shape[2:]) > 1
+        return self.lanes > 1 and is_image and output.shape[1] >= _MANY_PLANES and output.nbytes > _PAGE_BYTES
 
     def _port(self, tensor: Tensor, port: int) -> Place:
         alignment = max(tensor.dtype.itemsize, self.port_alignment)
@@ -95,6 +109,15 @@ class _Placer:
         self.result.copies.add(copy)
         self.wishes[copy] = ordered(copy.type, order, self.lanes) if order else ordered(copy.type, ())
         return copy
+
+    def _keep_planar(self, tensor: Tensor) -> None:
+        """Some windows can run along the rows of planes as they lie, which spares turning them."""
+        layer, image = tensor.layer, tensor.inputs[0]
+        if self.lanes == 1 or not isinstance(layer, Conv | MaxPool | AveragePool) or image.is_constant:
+            return
+        is_planar = self.wishes[image].strides[-1] == 1 and image.dtype == tensor.inputs[-1].dtype == FLOAT32
+        if is_planar and suits_rows(layer, image.type, tensor.type, self.lanes, _ends_network(tensor)):
+            tensor.layer = Branchless(layer, peels=True)
 
     def _note_vector_axis(self, tensor: Tensor) -> None:
         axis = channel_axis(tensor.layer, tensor.type)
@@ -223,12 +246,11 @@ class _Placer:
         self.places[tensor] = _allocate(tensor, layout)
 
 
-def _ends_deep_window(tensor: Tensor) -> bool:
-    """Whether `tensor` would be written by such a convolution, after the elementwise layers that fuse into it."""
-    layers = {tensor}
-    for _ in range(4):
-        layers |= {source for layer in layers if isinstance(layer.layer, Elementwise) for source in layer.inputs}
-    return any(is_deep_window(layer.layer, [source.type for source in layer.inputs]) for layer in layers)
+def _ends_network(tensor: Tensor) -> bool:
+    """Whether it is an output, or becomes one through the elementwise layers that fuse into it."""
+    while is_private(tensor) and isinstance(tensor.readers[0].layer, Elementwise):
+        tensor = tensor.readers[0]
+    return not tensor.readers
 
 
 def _order_after_reshape(source: Tensor, layout: Layout, result: Tensor) -> tuple[int, ...]:

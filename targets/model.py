@@ -3,7 +3,8 @@
 import os
 import threading
 import weakref
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,9 +14,11 @@ from numpy.typing import ArrayLike
 from netkiln.errors import RunError
 from netkiln.targets.calls import Call, Signature, choose_call
 from netkiln.targets.manifest import KeptTensor, read_manifest
+from netkiln.targets.outputs import allocator
 from netkiln.targets.runners import Array, is_emulated, open_runner
 
 _MOST_THREADS = 1024
+Allocators = list[tuple[str, Callable[[], Array]]]
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,8 @@ class Model:
         self.level, self.place = self._runner.level, self._runner.place
         self.is_emulated = is_emulated(manifest.machine, on)
         self.manifest = replace(manifest, levels=[self.level])
-        self._calls: dict[Signature, Call] = {}
+        self._calls: dict[Signature, tuple[Call, Allocators]] = {}
+        self._spare_blocks = {port.name: deque[Array](maxlen=1) for port in manifest.outputs}
         self._latest: Call | None = None
         self._lock = threading.Lock()
         self._only_input = manifest.inputs[0].name if len(manifest.inputs) == len(manifest.outputs) == 1 else None
@@ -50,8 +54,8 @@ class Model:
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Runs the network, and returns new arrays by output name. The inputs' shapes choose the size and the batch."""
-        call, tensors = self._prepare(inputs)
-        outputs = {name: np.empty(shape, dtype) for name, shape, dtype in call.outputs}
+        call, allocators, tensors = self._prepare(inputs)
+        outputs = {name: allocate() for name, allocate in allocators}
         tensors += outputs.values()
         with self._lock:
             self._runner.run(call.entry, call.batch, tensors)
@@ -98,8 +102,8 @@ class Model:
         return kept
 
     def _time(self, inputs: Mapping[str, ArrayLike], by_step: bool) -> list[float]:
-        call, tensors = self._prepare(inputs)
-        tensors += [np.empty(shape, dtype) for _, shape, dtype in call.outputs]
+        call, allocators, tensors = self._prepare(inputs)
+        tensors += [allocate() for _, allocate in allocators]
         steps = len(self.manifest.entries[call.entry].steps[self.level])
         with self._lock:
             return self._runner.time(call.entry, tensors, steps, 1 if by_step else steps)
@@ -108,7 +112,7 @@ class Model:
         with self._lock:
             return self._runner.arena()
 
-    def _prepare(self, inputs: Mapping[str, ArrayLike]) -> tuple[Call, list[Array]]:
+    def _prepare(self, inputs: Mapping[str, ArrayLike]) -> tuple[Call, Allocators, list[Array]]:
         if not hasattr(inputs, "keys"):
             names = [port.name for port in self.manifest.inputs]
             raise RunError(f"{self.manifest.name} takes a dict with the inputs {names}, not a {type(inputs).__name__}")
@@ -118,9 +122,12 @@ class Model:
             flags = array.flags
             arrays.append(array if flags.c_contiguous and flags.aligned else array.copy())
             forms.append((name, array.shape, array.dtype))
-        if (call := self._calls.get(signature := tuple(forms))) is None:
-            call = self._calls[signature] = choose_call(self.manifest, signature)
-        return call, [arrays[position] for position in call.order] if call.order else arrays
+        if (known := self._calls.get(signature := tuple(forms))) is None:
+            call, spare = choose_call(self.manifest, signature), self._spare_blocks
+            allocators = [(name, allocator(shape, dtype, spare[name])) for name, shape, dtype in call.outputs]
+            known = self._calls[signature] = call, allocators
+        call, allocators = known
+        return call, allocators, [arrays[position] for position in call.order] if call.order else arrays
 
 
 _LOADED: weakref.WeakSet[Model] = weakref.WeakSet()

@@ -184,10 +184,18 @@ LAYERS += [concat, concat, sliced, transposed, reshaped, folded, product, padded
 LATER_SEEDS, MORE_LAYERS = 10_000, [*LAYERS, resized, spread, mirrored, normalized, gathered, shuffled]
 
 
-def random_graph(rng, layers):
+#: And from this one on, they begin with long rows.
+WIDE_SEEDS = 20_000
+
+
+def wide_shape(rng):
+    return (int(rng.choice([1, 1, 2])), int(rng.choice([1, 2, 3, 4, 12])), *rng.integers([1, 24], [8, 260]).tolist())
+
+
+def random_graph(rng, layers, image_shape):
     """A network, its input, and the outputs that NumPy gives."""
     net = nk.Network("random")
-    image = rng.standard_normal(configurations.image_shape(rng)).astype("float32")
+    image = rng.standard_normal(image_shape(rng)).astype("float32")
     made = [(net.input("x", image.shape), image.astype("float64"))]
     for _ in range(rng.integers(4, 16)):
         x, values = made[-1] if rng.random() < 0.7 else made[rng.integers(len(made))]
@@ -202,7 +210,8 @@ def random_graph(rng, layers):
 
 def check_seed(seed, target=None):
     rng = np.random.default_rng(seed)
-    net, image, expected = random_graph(rng, LAYERS if seed < LATER_SEEDS else MORE_LAYERS)
+    image_shape = configurations.image_shape if seed < WIDE_SEEDS else wide_shape
+    net, image, expected = random_graph(rng, LAYERS if seed < LATER_SEEDS else MORE_LAYERS, image_shape)
     native = ["host", "host", "x86-64-avx2", "x86-64-sse41"] if platform.machine() == "x86_64" else ["host"]
     plan = plan_network(net, find_target(target or str(rng.choice(native))), keep=rng.random() < 0.1)
     groups = []

@@ -2,6 +2,7 @@
 
 import halide as hl
 
+from netkiln.dsl import transcendental
 from netkiln.dsl.layers.elementwise import elementwise, strict_elementwise
 
 
@@ -85,7 +86,7 @@ def power(base: hl.Expr, exponent: hl.Expr) -> hl.Expr:
 @elementwise
 def atan2(y: hl.Expr, x: hl.Expr) -> hl.Expr:
     """The angle of the point (x, y)."""
-    return hl.atan2(y, x)
+    return transcendental.atan2(y, x)
 
 
 @elementwise

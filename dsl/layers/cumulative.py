@@ -1,9 +1,14 @@
 """Running totals."""
 
+from functools import reduce
+
+from netkiln.dsl.layers.arithmetic import add
 from netkiln.dsl.layers.pad import pad
-from netkiln.dsl.layers.views import index
 from netkiln.dsl.network import explained, named
 from netkiln.dsl.tensor import Tensor
+
+#: How many totals each pass adds together.
+_TERMS = 8
 
 
 def cumulative_sum(
@@ -13,11 +18,16 @@ def cumulative_sum(
     with explained("cumulative_sum", name):
         axis = x.type.axis(axis)
 
-    def delayed(x: Tensor, steps: int) -> Tensor:
-        padded = pad(x, [(0, steps) if reverse else (steps, 0), *[(0, 0)] * (x.rank - axis - 1)])
-        return index(padded, (*[slice(None)] * axis, slice(steps, None) if reverse else slice(-steps)))
+    extent = x.shape[axis]
 
-    totals = delayed(x, 1) if exclusive else x
-    for doubling in range((x.shape[axis] - 1).bit_length()):  # unlike a serial scan, these passes vectorise
-        totals = totals + delayed(totals, 2**doubling)
+    def delayed(x: Tensor, delays: range) -> Tensor:
+        """The sum of copies of `x`, each moved along by one of `delays`."""
+        padded = pad(x, [(0, delays[-1]) if reverse else (delays[-1], 0), *[(0, 0)] * (x.rank - axis - 1)])
+        starts = (delay if reverse else delays[-1] - delay for delay in delays)
+        return reduce(add, (padded[*[slice(None)] * axis, start : start + extent] for start in starts))
+
+    totals, reach = delayed(x, range(1, 2)) if exclusive else x, 1
+    while reach < extent:  # unlike a serial scan, these passes vectorise
+        totals = delayed(totals, range(0, min(reach * _TERMS, extent), reach))
+        reach *= _TERMS
     return named(totals, name)

@@ -1,9 +1,12 @@
 """Mathematical functions of one tensor."""
 
+import math
+
 import halide as hl
 
 from netkiln.dsl import transcendental
-from netkiln.dsl.layers.elementwise import ElementwiseFunction, elementwise
+from netkiln.dsl.layers.elementwise import ElementwiseFunction, elementwise, real_elementwise
+from netkiln.dsl.types import dtype_of, literal
 
 
 @elementwise
@@ -78,6 +81,36 @@ def round(x: hl.Expr) -> hl.Expr:
     return hl.round(x) if x.type().is_float() else x
 
 
+@elementwise
+def sin(x: hl.Expr) -> hl.Expr:
+    """The sine."""
+    return transcendental.sin(x)
+
+
+@elementwise
+def cos(x: hl.Expr) -> hl.Expr:
+    """The cosine."""
+    return transcendental.sin(x, quarters=1)
+
+
+@real_elementwise
+def asin(x: hl.Expr) -> hl.Expr:
+    """The inverse sine."""
+    return transcendental.atan2(x, hl.sqrt((1 - x) * (1 + x)))
+
+
+@real_elementwise
+def acos(x: hl.Expr) -> hl.Expr:
+    """The inverse cosine."""
+    return literal(math.pi / 2, dtype_of(x)) - asin.formula(x)
+
+
+@real_elementwise
+def atan(x: hl.Expr) -> hl.Expr:
+    """The inverse tangent."""
+    return transcendental.atan2(x, hl.cast(x.type(), 1))
+
+
 def _from_c_library(name: str, meaning: str) -> ElementwiseFunction:
     def formula(x: hl.Expr) -> hl.Expr:
         return getattr(hl, name)(x)
@@ -86,12 +119,7 @@ def _from_c_library(name: str, meaning: str) -> ElementwiseFunction:
     return elementwise(formula)
 
 
-sin = _from_c_library("sin", "The sine.")
-cos = _from_c_library("cos", "The cosine.")
 tan = _from_c_library("tan", "The tangent.")
-asin = _from_c_library("asin", "The inverse sine.")
-acos = _from_c_library("acos", "The inverse cosine.")
-atan = _from_c_library("atan", "The inverse tangent.")
 sinh = _from_c_library("sinh", "The hyperbolic sine.")
 cosh = _from_c_library("cosh", "The hyperbolic cosine.")
 asinh = _from_c_library("asinh", "The inverse hyperbolic sine.")

@@ -21,7 +21,13 @@ def _edge(position: hl.Expr, extent: int) -> hl.Expr:
 def _mirrored(position: hl.Expr, extent: int, repeats_edge: bool) -> hl.Expr:
     turn = 2 * extent - 2 + repeats_edge
     phase = position % max(turn + repeats_edge, 1)
-    return hl.clamp(hl.min(phase, turn - phase), 0, extent - 1)  # the clamp only tells Halide the bounds
+    return _outside(position, extent, hl.min(phase, turn - phase))
+
+
+def _outside(position: hl.Expr, extent: int, substitute: hl.Expr) -> hl.Expr:
+    """`likely` gives the inside a loop of its own, and the clamp only tells Halide the bounds."""
+    is_inside = (position >= 0) & (position < extent)
+    return hl.select(is_inside, _edge(position, extent), hl.clamp(substitute, 0, extent - 1))
 
 
 #: For each mode, the position within an extent that a position anywhere reads.
@@ -30,7 +36,7 @@ _POSITIONS: dict[str, Callable[[hl.Expr, int], hl.Expr]] = {
     "edge": _edge,
     "reflect": lambda position, extent: _mirrored(position, extent, False),
     "symmetric": lambda position, extent: _mirrored(position, extent, True),
-    "wrap": lambda position, extent: position % extent,
+    "wrap": lambda position, extent: _outside(position, extent, position % extent),
 }
 
 
@@ -51,13 +57,25 @@ class Pad(Layer):
         return 0
 
     def define(self, at: Coordinates, x: Source, value: Source) -> hl.Expr:
-        index, is_inside = list(at), hl.cast(hl.Bool(), 1)
-        for axis, ((before, after), extent) in enumerate(zip(self.widths, x.shape, strict=True)):
-            if before or after:
-                position = at[axis] - before
-                index[axis] = _POSITIONS[self.mode](position, extent)
-                is_inside &= (position >= 0) & (position < extent)
-        return hl.select(is_inside, x[index], value[[0] * value.type.rank]) if self.mode == "constant" else x[index]
+        padded = [axis for axis, width in enumerate(self.widths) if any(width)]
+        positions = [at[axis] - before for axis, (before, _) in enumerate(self.widths)]
+        inside = _POSITIONS[self.mode]
+        result = x[[inside(p, x.shape[axis]) if axis in padded else p for axis, p in enumerate(positions)]]
+        fill = value[[0] * value.type.rank]
+        for axis in padded if self.mode == "constant" else ():
+            position, extent = positions[axis], x.shape[axis]
+            if x.run[1] > 1 and axis != x.run[0] and not result.type().is_bool():
+                result = _unless_negative(position | (extent - 1 - position), result, fill)
+            else:
+                result = hl.select((position >= 0) & (position < extent), hl.likely(result), fill)
+        return result
+
+
+def _unless_negative(test: hl.Expr, value: hl.Expr, otherwise: hl.Expr) -> hl.Expr:
+    """A select for a whole vector. AVX-512 would make it a masked load, which reads memory at half the speed."""
+    word = hl.Int(value.type().bits())
+    mask, own, other = hl.cast(word, test >> 31), hl.reinterpret(word, value), hl.reinterpret(word, otherwise)
+    return hl.reinterpret(value.type(), own ^ ((own ^ other) & mask))
 
 
 def pad(

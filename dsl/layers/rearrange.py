@@ -12,7 +12,7 @@ from netkiln.dsl.layers.views import broadcast_to, ravel, reshape, transpose
 from netkiln.dsl.layers.window import PerAxis, per_axis
 from netkiln.dsl.network import explained
 from netkiln.dsl.tensor import Tensor
-from netkiln.dsl.types import Shape, TensorType
+from netkiln.dsl.types import MAX_RANK, Shape, TensorType
 from netkiln.errors import ShapeError
 
 
@@ -104,9 +104,14 @@ def split(x: Tensor, sizes: int | Sequence[int], axis: int = 1) -> list[Tensor]:
 def tile(x: Tensor, repeats: Sequence[int], *, name: str | None = None) -> Tensor:
     """Lays `repeats[axis]` copies of `x` one after another along each axis."""
     with explained("tile", name):
-        for axis, count in enumerate(per_axis("repeats", repeats, x.rank) if x.rank else ()):
-            if count > 1:
-                before, (extent, *after) = x.shape[:axis], x.shape[axis:]
-                copies = broadcast_to(reshape(x, (*before, 1, extent, *after)), (*before, count, extent, *after))
-                x = reshape(copies, (*before, count * extent, *after))
+        counts = per_axis("repeats", repeats, x.rank) if x.rank else ()
+        repeated = [axis for axis, count in enumerate(counts) if count > 1]
+        at_once = max(MAX_RANK - x.rank, 1)  # each needs an axis of its own, for its copies
+        for first in range(0, len(repeated), at_once):
+            single, copies, shape = list(x.shape), list(x.shape), list(x.shape)
+            for axis in repeated[first : first + at_once][::-1]:
+                single.insert(axis, 1)
+                copies.insert(axis, counts[axis])
+                shape[axis] *= counts[axis]
+            x = reshape(broadcast_to(reshape(x, single), copies), shape)
         return reshape(x, x.shape, name=name)

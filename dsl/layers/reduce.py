@@ -15,6 +15,7 @@ from netkiln.dsl.network import explained
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import Shape, TensorType, literal
 from netkiln.errors import ShapeError
+from netkiln.rounding import round_up
 
 Axes = int | Sequence[int] | None
 
@@ -47,13 +48,20 @@ class AlongAxes(Layer):
 
     def fold(self, kind: str, at: Coordinates, x: Source, term: Callable[[Index], hl.Expr] | None = None) -> hl.Func:
         """A Func over `kept(at)` that folds `term(index)`, or `x` itself, along the axes."""
-        domain = hl.RDom([(0, x.shape[axis]) for axis in self.axes])
+        along, width = x.run
+        domain = hl.RDom([(0, round_up(x.shape[axis], width if axis == along else 1)) for axis in self.axes])
         index = [domain[self.axes.index(axis)] if axis in self.axes else at[axis] for axis in range(len(at))]
-        term = term or x.__getitem__
+        term, is_new = term or x.__getitem__, hl.cast(hl.Bool(), 1)
+        if along in self.axes and x.shape[along] % width:  # the last run steps back, which is quicker than a mask
+            start = index[along] // width * width
+            index[along] = hl.min(hl.likely(start), x.shape[along] - width) + index[along] % width
+            is_new = index[along] >= start
         first = term([0 if axis in self.axes else variable for axis, variable in enumerate(at)])
-        total = hl.Func(kind)
-        total[self.kept(at)] = hl.cast(first.type(), _IDENTITIES[kind]) if kind in _IDENTITIES else first
-        total[self.kept(at)] = FOLDS[kind](total[self.kept(at)], term(index))
+        initial = hl.cast(first.type(), _IDENTITIES[kind]) if kind in _IDENTITIES else first
+        total, row = hl.Func(kind), self.kept(at)
+        total[row] = initial
+        value = hl.select(is_new, term(index), initial) if kind in _IDENTITIES else term(index)
+        total[row] = FOLDS[kind](total[row], value)
         return total
 
     def of_floats(self, x: TensorType) -> TensorType:
@@ -90,6 +98,23 @@ class Reduce(AlongAxes):
             count = literal(self.count(x), x.dtype)
             value = value / count if x.dtype.kind == "f" else hl.div_round_to_zero(value, count)
         return Definition(value, (total,))
+
+
+@dataclass(frozen=True)
+class Variance(AlongAxes):
+    """The mean squared distance from the mean. It leaves each reduced axis with extent 1."""
+
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType(self.collapsed(self.of_floats(x)), x.dtype)
+
+    def operations(self, output: TensorType, x: TensorType) -> int:
+        return 4 * x.size
+
+    def define(self, at: Coordinates, x: Source) -> Definition:
+        row, share = self.kept(at), literal(1 / self.count(x), x.dtype)
+        total = self.fold("sum", at, x)
+        squares = self.fold("sum", at, x, lambda index: (x[index] - total[row] * share) ** 2)
+        return Definition(squares[row] * share, (total, squares))
 
 
 @dataclass(frozen=True)

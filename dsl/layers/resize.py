@@ -148,8 +148,8 @@ def resize(
                 raise ShapeError(f"{given!r} is not one of {', '.join(known)}")
         stretches = _stretches(x, size, scale, range(2, x.rank) if axes is None else axes, region)
         factors, is_outside = [1] * x.rank, np.zeros((), bool)
-        # Shrinking first, and enlarging the outer axes last, keeps the passes before the last small.
-        for stretch in sorted(stretches, key=lambda stretch: (stretch.factor, -stretch.axis)):
+        # A pass along an inner axis may have to gather, so it comes where the tensor is smallest.
+        for stretch in sorted(stretches, key=lambda s: (s.factor > 1, -s.axis if s.factor > 1 else s.axis)):
             at = np.arange(stretch.size, dtype=np.float64)
             centres = _COORDINATES[coordinates](at, stretch)
             if coordinates == "tf_crop_and_resize":

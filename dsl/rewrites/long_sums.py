@@ -8,12 +8,12 @@ import math
 
 from netkiln.dsl.layers.maths import rsqrt, square
 from netkiln.dsl.layers.normalization import Standardize
-from netkiln.dsl.layers.reduce import AlongAxes, Reduce, reduce_mean
+from netkiln.dsl.layers.reduce import AlongAxes, Reduce, Variance, reduce_mean
 from netkiln.dsl.layers.views import reshape
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import FLOAT32, MAX_RANK
 
-_MOST_TERMS = 8192
+_MOST_TERMS, _LEAST_ROW = 8192, 32
 
 
 def _is_long(layer: AlongAxes, x: Tensor) -> bool:
@@ -39,11 +39,15 @@ def standardize_in_stages(tensor: Tensor) -> Tensor | None:
     layer, x = tensor.layer, tensor.inputs[0]
     if not isinstance(layer, Standardize) or not _is_long(layer, x):
         return None
-    deviation = twin = x
-    if layer.is_centred:  # subtracting twice is cheaper than storing the difference
-        mean = reduce_mean(x, layer.axes, keepdims=True)
-        deviation, twin = x - mean, x - mean
-    return deviation * rsqrt(reduce_mean(square(twin), layer.axes, keepdims=True) + layer.epsilon)
+    axis = max(axis for axis in layer.axes if x.shape[axis] > 1)
+    if _LEAST_ROW <= x.shape[axis] <= _MOST_TERMS:  # the statistics of rows stand for them, and nothing large is stored
+        rows, within = reduce_mean(x, axis, keepdims=True), Variance((axis,))(x)
+    else:
+        rows, within = x, None
+    mean = reduce_mean(rows, layer.axes, keepdims=True) if layer.is_centred else None
+    squares = square(rows - mean if mean else rows)
+    variance = reduce_mean(squares + within if within else squares, layer.axes, keepdims=True)
+    return (x - mean if mean else x) * rsqrt(variance + layer.epsilon)
 
 
 RULES = (sum_in_stages, standardize_in_stages)

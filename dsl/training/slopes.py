@@ -50,6 +50,8 @@ gradient_of(activations.sigmoid)(lambda y, dy, _: dy * y * (1 - y))
 gradient_of(activations.tanh)(lambda y, dy, _: dy * (1 - y * y))
 gradient_of(maths.exp)(lambda y, dy, _: dy * y)
 
+gradient_of(maths.sin)(lambda y, dy, _: dy * maths.cos(y.inputs[0]))
+gradient_of(maths.cos)(lambda y, dy, _: -dy * maths.sin(y.inputs[0]))
 gradient_of(activations.gelu)(lambda y, dy, _: gelu_gradient(dy, y.inputs[0]))
 gradient_of(activations.silu)(lambda y, dy, _: silu_gradient(dy, y.inputs[0]))
 gradient_of(activations.softplus)(lambda y, dy, _: dy * activations.sigmoid(y.inputs[0]))

@@ -11,7 +11,7 @@ from netkiln.dsl.layers.logic import equal
 from netkiln.dsl.layers.maths import exp, rsqrt, square
 from netkiln.dsl.layers.normalization import Standardize
 from netkiln.dsl.layers.pad import Pad
-from netkiln.dsl.layers.reduce import Reduce, reduce_sum
+from netkiln.dsl.layers.reduce import Reduce, Variance, reduce_sum
 from netkiln.dsl.layers.softmax import Softmax
 from netkiln.dsl.layers.views import Broadcast, Reshape, Slice, Transpose, broadcast_to
 from netkiln.dsl.tensor import Tensor
@@ -80,6 +80,13 @@ def _reduce(y: Tensor, dy: Tensor, position: int) -> Tensor | None:
     if layer.statistic == "prod":
         return None
     return broadcast_to(dy * (1 / layer.count(x.type)) if layer.statistic == "mean" else dy, x.shape)
+
+
+@gradient_of(Variance)
+def _variance(y: Tensor, dy: Tensor, position: int) -> Tensor:
+    layer, (x,) = y.layer, y.inputs
+    assert isinstance(layer, Variance)
+    return (x - Reduce(layer.axes, "mean")(x)) * (dy * (2 / layer.count(x.type)))
 
 
 @gradient_of(Softmax)

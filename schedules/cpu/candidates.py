@@ -8,12 +8,13 @@ from itertools import product
 
 from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.matmul import Matmul
+from netkiln.dsl.layers.pad import Pad
 from netkiln.dsl.layers.reduce import AlongAxes
-from netkiln.dsl.layers.views import Reshape, Transpose, View, matching_runs
+from netkiln.dsl.layers.views import Reshape, View, matching_runs
 from netkiln.rounding import ceil_div
 from netkiln.schedules.cpu.cost import FLOAT, Machine, Product, product_of, stage_cycles, winograd_product
 from netkiln.schedules.cpu.folds import SHORT_FOLD
-from netkiln.schedules.families import WEIGHTS
+from netkiln.schedules.families import WEIGHTS, is_pointwise
 from netkiln.schedules.flattening import as_tiled
 from netkiln.schedules.integers import pads_integers
 from netkiln.schedules.layout import vector_width
@@ -24,12 +25,16 @@ from netkiln.schedules.legality import (
     depth_lane_counts,
     winograd_sizes,
 )
+from netkiln.schedules.padding import Branchless
 from netkiln.schedules.records import Tiling, Winograd
 from netkiln.schedules.spec import StageSpec
 from netkiln.targets.description import Cpu
 
 _MOST_VECTORS = 8
 _MOST_ROWS = 4
+_MOST_STRIDED_LOADS, _FOLD_VECTORS = 24, 4
+#: LLVM turns larger squares with several times the shuffles that they need.
+_TURNED_LANES = 4
 #: Below this many multiply-adds for each output, transforms cost more than they save.
 _LEAST_WINOGRAD_DEPTH = 48
 
@@ -116,23 +121,32 @@ def _best_register_tiles(block: Product, lanes: int, machine: Machine) -> list[T
 
 def generic_tiling(spec: StageSpec, cpu: Cpu) -> Tiling:
     """For a stage with no channel axis: vectors along the innermost axis that is long enough to fill them."""
-    is_fold = isinstance(spec.anchor, AlongAxes)
-    walked = spec.operands[0] if is_fold else spec.output
+    walked = spec.operands[0] if isinstance(spec.anchor, AlongAxes) else spec.output
     shape, order, native = walked.type.shape, walked.layout.order, cpu.lanes()
     if not order:
         return Tiling()
     axis = order[0]
     filled = cpu.lanes(walked.type.dtype.itemsize) if pads_integers(spec) else native
-    if len(order) > 1 and shape[axis] < min(filled // 2, SHORT_FOLD, shape[order[1]]):
+    # Each of a short row's elements is then a strided load of each operand, and Halide is slow to compile many.
+    is_short = shape[axis] < min(filled // 2, SHORT_FOLD) and shape[axis] * len(spec.operands) <= _MOST_STRIDED_LOADS
+    if len(order) > 1 and is_short and shape[axis] < shape[order[1]]:
         axis = order[1]
     phases = _interleaved_sources(spec, axis)
     lanes = min(native, 1 << ((shape[axis] // phases).bit_length() - 1))
-    if not is_fold:
+    if isinstance(spec.anchor, Branchless) and not spec.anchor.keeps_channels and axis != 1:
+        outputs = _sizes(shape[1], 6)[-1]
+        vectors = min(
+            (cpu.registers - 2) // (outputs + 1), 4 if is_pointwise(spec.anchor.layer) else 2, shape[axis] // lanes
+        )
+        return Tiling(axis, lanes, vectors, outputs)
+    if isinstance(spec.anchor, Pad) and spec.anchor.mode != "constant" and any(spec.anchor.widths[axis]):
+        lanes = min(lanes, max(vector_width(shape[axis], 256) // 16, 4))  # the vectors at a row's ends are gathered
+    if not isinstance(spec.anchor, AlongAxes):
         return Tiling(axis, lanes, columns=1 if axis == order[0] else shape[order[0]], phases=phases)
-    if shape[axis] < 8 * native and shape[axis] % (lanes // 4 or 1) == 0:  # in a short row, a ragged end costs most
-        lanes = math.gcd(lanes, shape[axis])
-    # A fold needs several vectors in flight to hide its latency.
-    counts = [count for count in (2, 4) if axis == order[0] and shape[axis] % (count * lanes) == 0]
+    # A long fold needs several vectors in flight to hide its latency.
+    if axis in spec.anchor.axes:
+        return Tiling(axis, lanes, _FOLD_VECTORS if shape[axis] > SHORT_FOLD * lanes else 1)
+    counts = [count for count in (2, _FOLD_VECTORS) if axis == order[0] and shape[axis] % (count * lanes) == 0]
     return Tiling(axis, lanes, max(counts, default=1))
 
 
@@ -142,19 +156,13 @@ def _transposing_tiling(spec: StageSpec, cpu: Cpu) -> Tiling | None:
     order = spec.output.layout.order
     if source is None or source.type.rank != len(spec.shape) or not source.layout.order or not order:
         return None
-    axis = source.layout.order[0]
     if isinstance(spec.anchor, View):
-        if not isinstance(spec.anchor, Transpose):
-            return None
-        axis = spec.anchor.order.index(axis)
-    if (
-        axis not in order[1:]
-        or min(spec.shape[axis], spec.shape[order[0]]) < SHORT_FOLD
-        or not allows_transposing(spec)
-    ):
         return None
-    lanes, columns = (min(cpu.lanes(), 1 << (spec.shape[along].bit_length() - 1)) for along in (axis, order[0]))
-    return Tiling(axis, lanes, columns=columns, transposed=True)
+    axis = source.layout.order[0]
+    if axis not in order[1:] or min(spec.shape[axis], spec.shape[order[0]]) < _TURNED_LANES:
+        return None
+    columns = min(cpu.lanes(), 1 << (spec.shape[order[0]].bit_length() - 1))
+    return Tiling(axis, _TURNED_LANES, columns=columns, transposed=True) if allows_transposing(spec) else None
 
 
 def _interleaved_sources(spec: StageSpec, axis: int) -> int:

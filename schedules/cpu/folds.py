@@ -8,7 +8,7 @@ import halide as hl
 from netkiln.dsl.layers.reduce import AlongAxes
 from netkiln.rounding import ceil_div
 from netkiln.schedules.layout import innermost
-from netkiln.schedules.loops import GUARD, ROUND_UP, SHIFT, Loop, in_vectors, lane
+from netkiln.schedules.loops import ROUND_UP, SHIFT, Loop, in_vectors, lane
 from netkiln.schedules.pipeline import StageFuncs
 from netkiln.schedules.records import Tiling
 
@@ -23,6 +23,7 @@ def schedule_folds(stage: StageFuncs, tiling: Tiling) -> list[Loop]:
     order = list(dict.fromkeys([tiling.axis, *image.layout.order, *innermost(tiling.axis, len(at))]))
     across_rows = tiling.axis not in layer.axes
     is_short = across_rows and layer.count(image.type) <= SHORT_FOLD
+    is_short_row = not across_rows and image.type.shape[tiling.axis] <= SHORT_FOLD * tiling.width
     kept = [
         Loop(at[axis], ceil_div(stage.extents[axis], tiling.width if axis == tiling.axis else 1))
         for axis in order
@@ -36,7 +37,7 @@ def schedule_folds(stage: StageFuncs, tiling: Tiling) -> list[Loop]:
         tile = in_vectors(step, at[tiling.axis], tiling, tail) if vectorised else []
         if len(loops := [*tile, *own, *outer]) > 1:
             step.reorder(*loops)
-        for variable in own if is_short else ():
+        for variable in own if is_short else own[: vectorised and is_short_row]:
             step.unroll(variable)
 
     arrange(func, SHIFT, stage.extents[tiling.axis] >= tiling.width, [loop.variable for loop in kept])
@@ -53,17 +54,18 @@ def schedule_folds(stage: StageFuncs, tiling: Tiling) -> list[Loop]:
                 for term in terms if is_short else ():
                     step.update().unroll(term)
             elif tiling.width > 1:
-                _fold_in_lanes(
-                    step, terms, tiling, hl.LoopLevel(func, kept[0].variable) if kept else hl.LoopLevel.root()
-                )
+                level = hl.LoopLevel(func, kept[0].variable) if kept else hl.LoopLevel.root()
+                _fold_in_lanes(step, terms, tiling, level, is_short_row)
     return kept
 
 
-def _fold_in_lanes(total: hl.Func, terms: list[hl.RVar], tiling: Tiling, level: hl.LoopLevel) -> None:
+def _fold_in_lanes(total: hl.Func, terms: list[hl.RVar], tiling: Tiling, level: hl.LoopLevel, is_short: bool) -> None:
     """Keeps a partial result in each lane, and folds the lanes together at the end."""
     outer, inner = hl.RVar("chunk"), hl.RVar("within")
-    total.update().split(terms[0], outer, inner, tiling.width, GUARD).reorder(inner, outer, *terms[1:])
+    total.update().split(terms[0], outer, inner, tiling.width).reorder(inner, outer, *terms[1:])
     partial = total.update().rfactor(inner, lane)
     partial.compute_at(level).vectorize(lane)
     partial.update().reorder(lane, outer, *terms[1:]).vectorize(lane)
+    if is_short:
+        partial.update().unroll(outer)
     total.update().atomic().vectorize(inner)

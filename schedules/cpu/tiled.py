@@ -11,10 +11,11 @@ from itertools import product
 
 import halide as hl
 
+from netkiln.dsl.layers.pad import Pad
 from netkiln.rounding import ceil_div
-from netkiln.schedules.integers import pads_integers
 from netkiln.schedules.layout import row_major
 from netkiln.schedules.loops import GUARD, SHIFT, Loop, in_registers, in_vectors, lane, unrolled
+from netkiln.schedules.padding import Branchless
 from netkiln.schedules.pipeline import StageFuncs
 from netkiln.schedules.records import Tiling
 from netkiln.schedules.spec import StageSpec
@@ -29,6 +30,8 @@ phase, dot = hl.Var("phase"), hl.RVar("dot")
 def pixel_axes(spec: StageSpec, vector_axis: int) -> list[int]:
     """The axes of more than one element besides the vector's, innermost first."""
     order = spec.output.layout.order if spec.channel_axis is None else row_major(len(spec.shape))
+    if isinstance(spec.anchor, Branchless) and not spec.anchor.keeps_channels:  # its outputs share their inputs
+        order = (1, *(axis for axis in order if axis != 1))
     return [axis for axis in order if axis != vector_axis and spec.shape[axis] > 1]
 
 
@@ -60,7 +63,7 @@ def schedule_tiles(
 
     if spec.channel_axis is not None:  # the tests that would be peeled off are few and well predicted
         func.never_partition_all()
-    elif pads_integers(spec):
+    elif isinstance(spec.anchor, Pad | Branchless):
         # Only the ends of a row need gathering. Left to choose, Halide peels rows instead, and gathers every vector.
         func.never_partition_all().partition(at[tiling.axis], hl.Partition.Auto)
 
@@ -80,6 +83,8 @@ def schedule_tiles(
             order_reduction(sums, tile, spec, tiling, meets_padding=True)
         else:
             sums.update().reorder(*tile, *sums.rvars(0))
+            for tap in sums.rvars(0)[: len(spec.anchor.layer.window)] if isinstance(spec.anchor, Branchless) else ():
+                sums.update().unroll(tap)
     return loops
 
 

@@ -7,7 +7,7 @@ import halide as hl
 
 from netkiln.dsl.layer import Index, Source
 from netkiln.dsl.types import HALIDE_TYPES, literal
-from netkiln.schedules.gpu.padding import padded
+from netkiln.schedules.padding import padded
 from netkiln.schedules.spec import StageSpec
 
 

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.elementwise import Elementwise
+from netkiln.schedules.families import is_pointwise
 from netkiln.schedules.gpu.access import aligned_lanes, is_dense, is_dense_along, is_vectorisable
 from netkiln.schedules.gpu.folds import fold_axes, is_fold
 from netkiln.schedules.gpu.generic import thread_axes
@@ -40,10 +41,8 @@ def needs_cpu(spec: StageSpec, gpu: Gpu) -> bool:
 
 def can_fuse(producer: StageSpec, consumer: StageSpec) -> bool:
     """Whether a depthwise convolution can be computed as the 1x1 convolution after it gathers its input."""
-    is_pointwise = all((span.reach, span.stride, span.before, span.after) == (1, 1, 0, 0) for span in consumer.window)
-    is_plain = type(consumer.anchor) is Conv and consumer.anchor.groups == 1
     is_depthwise = type(producer.anchor) is Conv and producer.is_channelwise and is_vectorisable(producer)
-    return is_pointwise and is_plain and is_depthwise and math.prod(span.taps for span in producer.window) <= 25
+    return is_pointwise(consumer.anchor) and is_depthwise and math.prod(span.taps for span in producer.window) <= 25
 
 
 def widest_lanes(spec: StageSpec, gpu: Gpu) -> int:

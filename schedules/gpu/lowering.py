@@ -21,11 +21,11 @@ from netkiln.schedules.gpu.expressions import depthwise
 from netkiln.schedules.gpu.folds import is_fold, schedule_folds
 from netkiln.schedules.gpu.generic import schedule_threads
 from netkiln.schedules.gpu.matrices import as_matrices
-from netkiln.schedules.gpu.padding import Branchless
 from netkiln.schedules.gpu.product import divide, tiled_product
 from netkiln.schedules.gpu.records import GpuTiling
 from netkiln.schedules.gpu.winograd import winograd_conv
 from netkiln.schedules.layout import ALIGNMENT
+from netkiln.schedules.padding import Branchless
 from netkiln.schedules.pipeline import StageFuncs, define_chain
 from netkiln.schedules.records import Tiling, Winograd
 from netkiln.schedules.spec import Operand, StageSpec

@@ -15,7 +15,7 @@ from netkiln.dsl.layers.dense import Dense
 from netkiln.dsl.layers.matmul import Matmul
 from netkiln.dsl.layers.views import ravel, unravel
 from netkiln.dsl.types import literal
-from netkiln.schedules.gpu.padding import padded
+from netkiln.schedules.padding import padded
 from netkiln.schedules.spec import StageSpec
 
 

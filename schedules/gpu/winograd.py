@@ -15,10 +15,10 @@ from netkiln.rounding import ceil_div
 from netkiln.schedules.gpu.access import aligned_lanes, is_vectorisable
 from netkiln.schedules.gpu.expressions import finished
 from netkiln.schedules.gpu.generic import one_thread_each
-from netkiln.schedules.gpu.padding import padded
 from netkiln.schedules.layout import ordered
 from netkiln.schedules.legality import allows_winograd
 from netkiln.schedules.loops import GUARD, column, lane, row
+from netkiln.schedules.padding import padded
 from netkiln.schedules.spec import Node, Operand, StageSpec
 from netkiln.targets.gpu.description import Gpu
 

@@ -51,6 +51,15 @@ def test_any_array_layout_is_accepted(folder):
         assert_matches(model(array), EXPECTED)
 
 
+def test_a_large_output_is_never_written_again_while_anything_refers_to_it(tmp_path):
+    ones = np.ones(1 << 19, "float32")
+    model = nk.load(nk.compile(network(lambda x: x + 1, ones)[0], out=tmp_path))
+    whole, part, memory = model(ones), model(ones * 2)[5::7], memoryview(model(ones * 3))
+    addresses = {model(ones * 9).ctypes.data for _ in range(5)}
+    assert (set(whole), set(part), set(np.asarray(memory))) == ({2}, {3}, {4})
+    assert len(addresses) == 1 and whole.flags.writeable
+
+
 def test_nan_does_not_affect_a_later_call(folder):
     model = nk.load(folder)
     first = model(IMAGE)

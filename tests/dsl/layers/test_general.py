@@ -23,13 +23,28 @@ def test_transcendentals_are_accurate_over_their_range():
     np.testing.assert_allclose(gelu, x / 16 * np.vectorize(math.erfc)(-x / 8 / math.sqrt(2)), rtol=1e-6, atol=2e-6)
 
 
+def test_angles_are_accurate_at_every_magnitude():
+    x = np.random.default_rng(0).integers(0x7F800000, size=20_000, dtype="uint32").view("float32")
+    x = np.concatenate([x, -x, np.arange(-50, 50, dtype="float32") * np.float32(np.pi / 4)])
+    y, unit = x[::-1].copy(), np.linspace(-1, 1, 4001, dtype="float32")
+
+    def results(m, x, y, unit):
+        return [m.sin(x), m.cos(x), m.atan(x), m.atan2(y, x), m.asin(unit), m.acos(unit)]
+
+    x[abs(x) < 1e-37], y[abs(y) < 1e-37] = 0, 0  # kernels flush subnormal numbers
+    actual = run(*network(lambda *tensors: results(nk, *tensors), x, y, unit))
+    expected = results(np, *(array.astype("float64") for array in (x, y, unit)))
+    for (name, ours), theirs in zip(actual.items(), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=5e-7, err_msg=name)
+
+
 def test_transcendentals_make_no_scalar_calls():
     def calls(function):
         plan = plan_network(network(function, normal(64))[0], find_target("host"))
         code = plan.groups[0].kernel(plan.target).compile("kernel").code
-        return set(re.findall(rb"(exp|log|tanh|erf|pow|sin)f\0", code))
+        return set(re.findall(rb"(exp|log|tanh|erf|pow|sinh?|cos|asin|atan2?)f\0", code))
 
-    assert calls(nk.sin) == {b"sin"}
+    assert calls(nk.sinh) == {b"sinh"}
     assert not calls(lambda x: nk.gelu(nk.erf(nk.tanh(nk.exp(nk.log(x)))) ** 1.7))
 
 

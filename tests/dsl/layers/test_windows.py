@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import reference
-from support import check, normal
+from support import assert_matches, between_guard_pages, check, network, normal, run
 
 import netkiln as nk
 
@@ -74,3 +74,20 @@ def test_layers_deep_enough_for_winograd(kernel, stride):
         lambda x: reference.conv(x, weights, pads=kernel // 2, stride=stride),
         normal(1, 48, 29, 34) + 3,
     )
+
+
+def test_windows_that_run_along_the_long_rows_of_an_input():
+    image, few, own = normal(2, 3, 9, 203), normal(2, 3, 3, 3), normal(3, 1, 5, 3)
+    cases = [
+        (lambda x: nk.conv(x, few, padding=1), reference.conv(image, few, pads=1)),
+        (lambda x: nk.conv(x, few, padding=1, stride=2), reference.conv(image, few, pads=1, stride=2)),
+        (lambda x: nk.conv(x, normal(7, 3, 1, 1)), reference.conv(image, normal(7, 3, 1, 1))),
+        (lambda x: nk.depthwise_conv(x, own, padding=2), reference.conv(image, own, pads=2, groups=3)),
+        (lambda x: nk.max_pool(x, 3, stride=2, padding=1), reference.max_pool(image, (3, 3), 2, 1)),
+        (lambda x: nk.average_pool(x, 3, stride=1, padding=1), reference.average_pool(image, (3, 3), 1, 1)),
+    ]
+    net, _ = network(lambda x: [layer(x) for layer, _ in cases], image)
+    for at_end in (False, True):
+        outputs = run(net, {"x0": between_guard_pages(image, at_end)})
+        for (name, actual), (_, expected) in zip(outputs.items(), cases, strict=True):
+            assert_matches(actual, expected, name)

@@ -10,6 +10,7 @@ import reference
 from support import assert_matches, normal, run
 
 import netkiln as nk
+from netkiln.dsl.layers.reduce import Variance
 from netkiln.dsl.training import products
 from netkiln.dsl.training.backward import gradients
 
@@ -100,6 +101,10 @@ def test_pools():
             "global max": (nk.global_max_pool, lambda x: x.max((2, 3), keepdims=True), (2, 5, 3, 4)),
         }
     )
+
+
+def test_the_variance_that_long_normalisations_are_split_into():
+    check_gradients({"variance": (Variance((2,)), lambda x: x.var(2, keepdims=True), (2, 3, 37))})
 
 
 def test_products():

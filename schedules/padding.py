@@ -1,4 +1,7 @@
-"""Windows whose padding is a value rather than a branch, so that a thread can have all its loads in flight at once."""
+"""Windows whose padding is a value rather than a branch.
+
+A GPU's thread can then have all its loads in flight at once, and a CPU's vectors can run along the rows.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -11,8 +14,11 @@ from netkiln.dsl.layers.window import Window
 from netkiln.dsl.types import TensorType, literal, lowest
 
 
-def padded(image: Source, window: Window, filler: hl.Expr, beyond: int = 0) -> Source:
-    """`image` with `filler` around it, and `beyond` more at the ends. Position 0 is the first of the padding."""
+def padded(image: Source, window: Window, filler: hl.Expr, beyond: int = 0, peels: bool = False) -> Source:
+    """`image` with `filler` around it, and `beyond` more at the ends. Position 0 is the first of the padding.
+
+    With `peels`, the inside of each row gets a loop of its own.
+    """
     window = tuple(replace(span, after=span.after + beyond) for span in window)
 
     def load(index: Index) -> hl.Expr:
@@ -21,6 +27,7 @@ def padded(image: Source, window: Window, filler: hl.Expr, beyond: int = 0) -> S
             position = at - span.before
             inside = inside & (position >= 0) if span.before else inside
             inside = inside & (position < extent) if span.after else inside
+            position = hl.likely(position) if peels else position
             positions.append(hl.clamp(position, 0, extent - 1) if span.before or span.after else position)
         return hl.select(inside, image[*index[:2], *positions], filler)
 
@@ -33,10 +40,19 @@ class Branchless(Layer):
     """`layer` with no padding of its own, over an input that supplies it."""
 
     layer: Conv | Pool
+    peels: bool = False
 
     @property
     def kind(self) -> str:
         return self.layer.kind
+
+    @property
+    def keeps_channels(self) -> bool:
+        """Whether each output reads only some channels of the input."""
+        return not isinstance(self.layer, Conv) or self.layer.groups > 1
+
+    def operations(self, output: TensorType, *inputs: TensorType) -> int:
+        return self.layer.operations(output, *inputs)
 
     def define(self, at: Coordinates, image: Source, *others: Source) -> hl.Expr | Definition:
         window = self.layer.window
@@ -46,4 +62,4 @@ class Branchless(Layer):
             bare = replace(bare, counted=tuple(range(c.start + s.before, c.stop + s.before) for c, s in pairs))
         zero = (bare.zero or 0) if isinstance(bare, AveragePool) else 0
         filler = lowest(image.dtype) if isinstance(bare, MaxPool) else literal(zero, image.dtype)
-        return bare.define(at, padded(image, window, filler), *others)
+        return bare.define(at, padded(image, window, filler, peels=self.peels), *others)
