@@ -46,6 +46,7 @@ def assemble(blueprint: Blueprint, compiled: Mapping[Kernel, CompiledKernel]) ->
     ]
     targets = [next(iter(level.values())).target for level in blueprint.levels]
     arena_bytes = max(addresses.arena_bytes for level in levels for addresses in level.values())
+    public = list(levels[0])[: len(levels[0]) // (1 + len(blueprint.blocks))]
     manifest = Manifest(
         name=name,
         prefix=library_prefix(name),
@@ -57,7 +58,7 @@ def assemble(blueprint: Blueprint, compiled: Mapping[Kernel, CompiledKernel]) ->
         arena_bytes=round_up(arena_bytes + SLACK_BYTES, SLACK_BYTES),
         scratch_bytes=max(kernel.object.scratch_bytes for kernel in compiled.values()),
         state_bytes=0,
-        entries=[_entry(entry, [level[entry] for level in levels]) for entry in levels[0]],
+        entries=[_entry(entry, [level[entry] for level in levels]) for entry in public],
     )
     code = [
         Level(level_target, [addresses.steps(compiled) for addresses in level.values()])
@@ -65,7 +66,7 @@ def assemble(blueprint: Blueprint, compiled: Mapping[Kernel, CompiledKernel]) ->
     ]
     kernels = {made.symbol: made.object.code for kernel, made in compiled.items() if not kernel.schedule.gpu}
     shaders = {made.symbol: made.object.code for kernel, made in compiled.items() if kernel.schedule.gpu}
-    return Program(manifest, code, kernels, weights.packers, shaders=shaders)
+    return Program(manifest, code, kernels, weights.packers, shaders=shaders, blocks=blueprint.blocks)
 
 
 def _entry(name: str, levels: list["_Addresses"]) -> Entry:

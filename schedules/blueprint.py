@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 from netkiln.dsl.network import Network
 from netkiln.errors import NetkilnError
+from netkiln.schedules.blocks import block_name, block_networks
 from netkiln.schedules.file import FILE_NAME, schedule_json
 from netkiln.schedules.plan import NAMED_SCHEDULES, Plan, ScheduleChoice, plan_network
 from netkiln.schedules.sharing import share_weights
@@ -21,6 +23,8 @@ class Blueprint:
     #: For each level, best first, the plans by their entries' names. They share one arena and one set of weights.
     levels: Sequence[Mapping[str, Plan]]
     max_batch: int | None = None
+    #: How many items each further run of the entries takes at once. Those runs follow the entries themselves.
+    blocks: tuple[int, ...] = ()
 
     @staticmethod
     def of(planned: "Blueprint | Plan") -> "Blueprint":
@@ -56,7 +60,11 @@ def plan_library(
     entries = _named_by_size([networks] if isinstance(networks, Network) else networks)
     if max_batch is not None:
         _check_batch(entries[FIRST_ENTRY], max_batch)
-    return replace(plan_entries(entries, target, keep, schedule, precision), max_batch=max_batch)
+    is_tiled = not isinstance(schedule, Mapping) and schedule not in NAMED_SCHEDULES[1:]
+    blocks = block_networks(entries, max_batch) if max_batch and is_tiled and not keep and not target.gpu else {}
+    more = {block_name(entry, items): net for items, networks in blocks.items() for entry, net in networks.items()}
+    blueprint = plan_entries(entries, target, keep, schedule, precision, more)
+    return replace(blueprint, max_batch=max_batch, blocks=tuple(blocks))
 
 
 def plan_entries(
@@ -65,19 +73,21 @@ def plan_entries(
     keep: bool = False,
     schedule: ScheduleChoice = "default",
     precision: str = "float32",
+    blocks: Mapping[str, Network] | None = None,
 ) -> Blueprint:
+    """The networks in `blocks` take the default schedule, unless a build has a file for them."""
     constants = [tensor for tensor in entries[FIRST_ENTRY].tensors() if tensor.is_constant and tensor.rank > 1]
     targets = levels_for(target, any(tensor.dtype in ("int8", "uint8") for tensor in constants))
     is_folder = not isinstance(schedule, Mapping) and schedule not in NAMED_SCHEDULES and Path(schedule).is_dir()
-    plans = [
-        plan_network(
-            net, level, keep, Path(str(schedule), _schedule_name(i, level, entry)) if is_folder else schedule, precision
-        )
-        for i, level in enumerate(targets)
-        for entry, net in entries.items()
-    ]
-    shared = iter(share_weights(plans) if schedule == "default" and len(plans) > 1 and not target.gpu else plans)
-    return Blueprint(target, [{entry: next(shared) for entry in entries} for _ in targets])
+    networks, plans, choices = {**entries, **(blocks or {})}, [], []
+    for (number, level), (entry, net) in product(enumerate(targets), networks.items()):
+        file = Path(str(schedule), _schedule_name(number, level, entry))
+        is_given = entry in entries or (is_folder and file.exists())
+        choices.append((file if is_folder else schedule) if is_given else "default")
+        plans.append(plan_network(net, level, keep, choices[-1], precision))
+    is_free = [choice == "default" for choice in choices]
+    shared = iter(share_weights(plans, is_free) if any(is_free) and len(plans) > 1 and not target.gpu else plans)
+    return Blueprint(target, [{entry: next(shared) for entry in networks} for _ in targets])
 
 
 def _schedule_name(number: int, level: Target, entry: str) -> str:

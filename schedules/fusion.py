@@ -7,6 +7,7 @@ from netkiln.dsl.layers.elementwise import Elementwise
 from netkiln.dsl.layers.quantize import Quantize
 from netkiln.dsl.layers.views import View
 from netkiln.dsl.network import Network
+from netkiln.dsl.rewrites.matching import label
 from netkiln.dsl.tensor import Tensor
 from netkiln.schedules.families import channel_axis, vector_reads
 from netkiln.schedules.integers import dot_terms
@@ -25,14 +26,12 @@ class Stage:
     spec: StageSpec
     operands: tuple[Tensor, ...]
     layers: tuple[Tensor, ...]
+    #: That of its last layer, or of the view of it that holds the name which the user gave.
+    name: str
 
     @property
     def result(self) -> Tensor:
         return self.layers[-1]
-
-    @property
-    def name(self) -> str:
-        return self.result.name
 
 
 def form_stages(net: Network, placement: Placement, fuse: bool) -> list[Stage]:
@@ -96,4 +95,5 @@ def _stage(layers: list[Tensor], placement: Placement) -> Stage:
 
     terms = dot_terms(anchor, placement.arithmetic)
     spec = StageSpec(tuple(map(operand, range(len(operands)), operands)), tuple(nodes), output, terms)
-    return Stage(spec, tuple(operands), tuple(layers))
+    name = label(result, lambda reader: isinstance(reader.layer, View) and reader in placement.free)
+    return Stage(spec, tuple(operands), tuple(layers), name)

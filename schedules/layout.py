@@ -75,11 +75,14 @@ def ordered(tensor: TensorType, order: Sequence[int], lanes: int = 1) -> Layout:
         strides[axis] = step if tensor.shape[axis] > 1 else 0
         if axis == order[0] and lanes > 1:
             room[axis] = round_up(room[axis], vector_width(room[axis], lanes))
-            crowded = room[axis] * tensor.dtype.itemsize % _CRITICAL_STRIDE == 0
-            step = room[axis] + (lanes if crowded else 0)
+            step = room[axis] + (lanes if is_crowded(room[axis], tensor) else 0)
         else:
             step *= room[axis]
     return Layout(tuple(strides), tuple(room))
+
+
+def is_crowded(stride: int, tensor: TensorType) -> bool:
+    return stride * tensor.dtype.itemsize % _CRITICAL_STRIDE == 0
 
 
 def vector_width(extent: int, lanes: int) -> int:

@@ -7,6 +7,7 @@ from netkiln.dsl.layers.arithmetic import identity
 from netkiln.dsl.layers.concat import Concat
 from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.elementwise import Elementwise
+from netkiln.dsl.layers.matmul import Matmul
 from netkiln.dsl.layers.pool import AveragePool, MaxPool
 from netkiln.dsl.layers.views import Reshape, Slice, View, matching_runs
 from netkiln.dsl.network import Network
@@ -16,11 +17,11 @@ from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import FLOAT32
 from netkiln.schedules.families import channel_axis, is_deep_window, suits_rows, vector_reads
 from netkiln.schedules.integers import arithmetic_of, dot_terms
-from netkiln.schedules.layout import ALIGNMENT, Layout, innermost, ordered, row_major, vector_width, viewed
+from netkiln.schedules.layout import ALIGNMENT, Layout, innermost, is_crowded, ordered, row_major, vector_width, viewed
 from netkiln.schedules.padding import Branchless
 from netkiln.targets.description import Target
 
-_MANY_PLANES = 8
+_MANY_PLANES, _MANY_ROWS = 8, 32
 #: Within this span, no two cache lines share a set.
 _PAGE_BYTES = 4096
 
@@ -144,7 +145,10 @@ class _Placer:
             if source.is_constant or self.lanes == 1:
                 continue
             layout, extent = self.wishes[source], source.shape[axis]
-            if not layout.is_contiguous(axis) or (not layout.has_slack and extent % vector_width(extent, self.lanes)):
+            is_ragged = extent % vector_width(extent, self.lanes) != 0
+            is_reread = isinstance(tensor.layer, Matmul) and tensor.shape[-2] >= _MANY_ROWS
+            needs_padding = is_ragged or (is_reread and is_crowded(extent, source.type))
+            if not layout.is_contiguous(axis) or (needs_padding and not layout.has_slack):
                 inputs[position] = self._copy(source, innermost(axis, source.rank))
         self.net.rewire(tensor, inputs)
 

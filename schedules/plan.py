@@ -55,7 +55,7 @@ def plan_network(
     computed = set(network.layers())
     kept = {name: tensor for name, tensor in network.names.items() if keep and tensor in computed}
     if not keep:
-        simplify(network)
+        simplify(network, schedule if isinstance(schedule, Mapping) else ())
     if _is_halved(precision, target):
         store_in_float16(network)
     placement = place_tensors(network, target, keep)

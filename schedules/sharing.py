@@ -48,7 +48,8 @@ def fingerprint(constant: Tensor) -> Hashable:
     return constant.type, hashlib.sha256(np.ascontiguousarray(constant.value).data).digest()
 
 
-def share_weights(plans: Sequence[Plan]) -> list[Plan]:
+def share_weights(plans: Sequence[Plan], is_free: Sequence[bool]) -> list[Plan]:
+    """Only the plans that are free may change."""
     groups = [list(plan.groups) for plan in plans]
     uses: dict[Hashable, list[_Use]] = defaultdict(list)
     for number, plan in enumerate(plans):
@@ -63,12 +64,18 @@ def share_weights(plans: Sequence[Plan]) -> list[Plan]:
         held = [groups[use.plan][use.group] for use in sharers]
         if len({_form(group.schedule.stages[use.stage]) for use, group in zip(sharers, held, strict=True)}) == 1:
             continue
-        choices = [_choices(group, plans[use.plan].machine) for use, group in zip(sharers, held, strict=True)]
+        choices = [
+            _choices(group, plans[use.plan].machine) if is_free[use.plan] else [(1.0, group.schedule)]
+            for use, group in zip(sharers, held, strict=True)
+        ]
         forms = dict.fromkeys(
             _form(s.stages[use.stage]) for use, own in zip(sharers, choices, strict=True) for _, s in own
         )
         options = [_options(own, use.stage, forms) for use, own in zip(sharers, choices, strict=True)]
-        common = [form for form in forms if all(form in own for own in options)]
+        given = {
+            _form(g.schedule.stages[use.stage]) for use, g in zip(sharers, held, strict=True) if not is_free[use.plan]
+        }
+        common = [form for form in forms if all(form in own for own in options) and given <= {form}]
         costs = {form: sum(own[form][0] * w for own, w in zip(options, weights, strict=True)) for form in common}
         if best := min(costs, key=costs.__getitem__, default=None):
             for use, group, own in zip(sharers, held, options, strict=True):

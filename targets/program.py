@@ -34,7 +34,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Level:
-    """The code for one kind of CPU: the steps of each of the manifest's entries."""
+    """The code for one kind of CPU: the steps of each of the manifest's entries, then the same for each block."""
 
     target: Target
     entries: Sequence[Sequence[Step]]
@@ -54,3 +54,5 @@ class Program:
     initial_state_bytes: int = 0
     #: The kernels that run on a GPU, by symbol, as `Shader.to_bytes` gives them.
     shaders: dict[str, bytes] = field(default_factory=dict)
+    #: The numbers of items, smallest first, that a batch can be run in.
+    blocks: tuple[int, ...] = ()

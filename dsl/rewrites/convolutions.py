@@ -72,4 +72,21 @@ def undilate(tensor: Tensor) -> Tensor | None:
     return reshape(woven, (batch, outputs, rows * down, columns * across))[:, :, :height, :width]
 
 
-RULES = (repeat_channels, separate_groups, undilate)
+def signal_as_image(tensor: Tensor) -> Tensor | None:
+    """Laid out in rows as long as its dilation, a signal is an image for a window of one undilated column."""
+    if not (layer := _float_conv(tensor)) or layer.groups > 1 or tensor.rank != 3:
+        return None
+    (x, weights, bias), (span,) = tensor.inputs, layer.window
+    (batch, depth, length), width = x.shape, span.dilation
+    if span.taps <= span.stride or span.before % width or span.after % width or min(span.stride, width) > 1:
+        return None
+    rows = ceil_div(length, width)
+    if rows < _LEAST_SIDE or min(weights.shape[:2]) < _LEAST_CHANNELS or not weights.is_constant:
+        return None
+    whole = pad(x, [(0, rows * width - length)]) if length % width else x
+    column = Conv((Span(span.taps, span.stride, 1, span.before // width, span.after // width), Span(1)))
+    image = column(reshape(whole, (batch, depth, rows, width)), reshape(weights, (*weights.shape, 1)), bias)
+    return reshape(image, (*image.shape[:2], -1))[..., : tensor.shape[2]]
+
+
+RULES = (repeat_channels, separate_groups, undilate, signal_as_image)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from netkiln.dsl.layers.elementwise import Elementwise
 from netkiln.dsl.layers.views import View
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import Array
@@ -27,6 +28,13 @@ def behind_views(tensor: Tensor) -> Tensor:
     """The tensor that holds a view's values."""
     while isinstance(tensor.layer, View):
         tensor = tensor.inputs[0]
+    return tensor
+
+
+def behind_elementwise(tensor: Tensor) -> Tensor:
+    """The layer that the elementwise layers up to `tensor` would fuse into."""
+    while isinstance(tensor.layer, Elementwise) and not tensor.is_constant:
+        tensor = next(source for source in tensor.inputs if not source.is_constant)
     return tensor
 
 

@@ -7,12 +7,15 @@ import numpy as np
 from netkiln.dsl.layer import Layer
 from netkiln.dsl.layers.arithmetic import identity
 from netkiln.dsl.layers.concat import Concat
+from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.dense import Dense, dense
 from netkiln.dsl.layers.elementwise import Elementwise
 from netkiln.dsl.layers.matmul import Matmul
+from netkiln.dsl.layers.pool import Pool
 from netkiln.dsl.layers.views import Broadcast, Reshape, Slice, Transpose, reshape, transpose
-from netkiln.dsl.rewrites.matching import is_private
+from netkiln.dsl.rewrites.matching import behind_elementwise, is_private
 from netkiln.dsl.tensor import Tensor
+from netkiln.dsl.types import FLOAT32
 
 
 def drop_identity(tensor: Tensor) -> Tensor | None:
@@ -100,6 +103,20 @@ def dense_without_flatten(tensor: Tensor) -> Tensor | None:
     if source.shape[:axis] != flat.shape[:axis] or source.rank <= axis or math.prod(source.shape[axis + 1 :]) == 1:
         return None
     return tensor.layer(source, *tensor.inputs[1:])
+
+
+def dense_by_pixels(tensor: Tensor) -> Tensor | None:
+    """Feature maps have their channels innermost, so a dense layer after them takes its terms in that order."""
+    if tensor.layer != Dense(1) or tensor.dtype != FLOAT32:
+        return None
+    x, weights, bias = tensor.inputs
+    if math.prod(x.shape[2:]) == 1 or not weights.is_constant or not is_private(weights):
+        return None
+    if not isinstance(behind_elementwise(x).layer, Conv | Pool | Concat):
+        return None
+    order = (0, *range(2, x.rank), 1)
+    by_pixels = reshape(transpose(reshape(weights, (-1, *x.shape[1:])), order), weights.shape)
+    return Dense(1)(transpose(x, order), by_pixels, bias)
 
 
 RULES = (drop_identity, merge_views, hoist_elementwise, extend_concat, matmul_to_dense, dense_without_flatten)

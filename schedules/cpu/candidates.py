@@ -71,7 +71,8 @@ def _register_tiles(block: Product, axis: int, lanes: int, cpu: Cpu, spare: int 
         temporary = block.terms == 2 and vectors > 1  # pmaddwd does not accumulate
         pixels = (cpu.registers - spare - temporary) // vectors - 1
         for rows in _sizes(block.rows, min(pixels, _MOST_ROWS)):
-            for columns in _sizes(block.columns, pixels // rows)[-4:]:
+            widest = (_sizes(block.columns, min(pixels // rows, most)) for most in (pixels, block.cached_columns(cpu)))
+            for columns in sorted({size for sizes in widest for size in sizes[-4:]}):
                 yield Tiling(axis, lanes, vectors, columns, rows)
 
 
@@ -85,6 +86,8 @@ def direct_tilings(spec: StageSpec, cpu: Cpu) -> Iterator[Tiling]:
         block = replace(block, columns=spec.shape[-2], rows=1)
     # A depthwise tile holds a row of inputs too, since each serves several sums.
     spare = cpu.registers // 2 if spec.is_channelwise else 1
+    if spec.window and not spec.is_channelwise and spec.terms == 1 and block.run < cpu.registers // 8:
+        spare = cpu.registers // 3  # so does one with too few input channels for LLVM to keep a loop over them
     for tiling in _register_tiles(block, axis, lanes, cpu, spare):
         if tiling.rows == 1 or not any(span.before or span.after for span in spec.window[:-1]):
             yield tiling

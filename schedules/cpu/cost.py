@@ -1,10 +1,12 @@
 """The cost model: about how many cycles a schedule takes on one core, from the CPU's facts alone."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from netkiln.dsl.cook_toom import fast_filter
 from netkiln.dsl.layers.conv import Conv
+from netkiln.dsl.layers.dense import Dense
+from netkiln.dsl.layers.matmul import Matmul
 from netkiln.dsl.layers.quantize import Quantize
 from netkiln.rounding import ceil_div, round_up
 from netkiln.schedules.cpu.tiled import pixel_axes
@@ -15,6 +17,7 @@ from netkiln.targets.description import Cpu
 from netkiln.targets.gpu.description import Gpu
 
 FLOAT = 4
+_LINE_BYTES, _WAY_BYTES = 64, 4096
 #: The share of a cache that one stream of data can count on.
 USABLE = 0.7
 #: Cycles to enter a tile's reduction and leave it, beyond the work done there.
@@ -64,6 +67,8 @@ class Product:
     finish: float = 1
     #: Products that one instruction adds into each sum. `depth` and `run` count such instructions.
     terms: int = 1
+    #: How many of the L1 cache's sets the inputs of neighbouring columns fall in.
+    sets: int = _WAY_BYTES // _LINE_BYTES
 
     def passes(self, tiling: Tiling) -> int:
         return ceil_div(self.columns, tiling.columns) * ceil_div(self.rows, tiling.rows)
@@ -71,12 +76,17 @@ class Product:
     def panels(self, tiling: Tiling) -> int:
         return ceil_div(self.channels, tiling.width)
 
+    def cached_columns(self, cpu: Cpu) -> int:
+        """The inputs of any more columns push each other out of the L1 cache at every step."""
+        return self.sets * cpu.l1_bytes // _WAY_BYTES
+
     def cycles(self, tiling: Tiling, machine: Machine, weights_reread: float, shares_pixels: bool = True) -> float:
         """`weights_reread` is how many bytes of weights come between two reads of the same one."""
         cpu, pixels = machine.cpu, tiling.columns * tiling.rows
         sums = pixels * tiling.vectors
         loads = tiling.vectors * (1 + tiling.prefetch / 2) + (pixels if shares_pixels else sums)
         fetch = tiling.width * FLOAT * machine.reread(weights_reread)
+        fetch += max(tiling.columns - self.cached_columns(cpu), 0) * _LINE_BYTES / cpu.l2_bytes_per_cycle
         step = _overlapped(sums / cpu.multiply_adds, loads / cpu.loads, fetch, cpu.multiply_add_latency)
         step += max(fetch - step / 3, 0) * tiling.prefetch  # prefetched lines take their turn at a busy L2 cache
         finish = self.finish + math.log2(tiling.depth_lanes) * 1.25
@@ -96,7 +106,13 @@ def product_of(spec: StageSpec) -> Product:
     depth = max(spec.anchor.operations(spec.output.type, *spec.anchor_inputs) // 2 // spec.output.type.size, 1)
     run = spec.anchor_inputs[1].shape[1] if isinstance(spec.anchor, Conv) and not spec.is_channelwise else depth
     finish = 1 + sum(_ROUNDING if isinstance(node.layer, Quantize) else 0.5 for node in spec.nodes[1:])
-    return Product(spec.shape[axis], extents[0], extents[1], depth // spec.terms, run // spec.terms, finish, spec.terms)
+    block = Product(
+        spec.shape[axis], extents[0], extents[1], depth // spec.terms, run // spec.terms, finish, spec.terms
+    )
+    if not isinstance(spec.anchor, Dense | Matmul) or not (rows := spec.operands[0]).layout.order[1:]:
+        return block
+    step = rows.layout.strides[rows.layout.order[1]] * rows.type.dtype.itemsize
+    return replace(block, sets=min(_WAY_BYTES // math.gcd(step, _WAY_BYTES), block.sets))
 
 
 @dataclass(frozen=True)

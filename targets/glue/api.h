@@ -1,4 +1,4 @@
-/* The public functions that every library has. The generated file defines PUBLIC, NK_MAX_BATCH and nk_programs. */
+/* The public functions that every library has. The generated file defines PUBLIC, NK_MAX_BATCH and the tables. */
 
 struct PUBLIC(instance) {
     nk_instance backend;
@@ -58,11 +58,15 @@ int PUBLIC(run_entry)(PUBLIC(t) *net, int number, int batch, void *const *tensor
     const nk_entry *entry = nk_entry_for(net, number, tensors);
     if (!entry || batch < 1 || batch > NK_MAX_BATCH) return NK_BAD_ARGUMENT;
     void *ports[entry->port_count];
-    int status = NK_OK;
-    for (size_t item = 0; item < (size_t)batch && !status; item++) {
+    int status = NK_OK, block = sizeof nk_block_items / sizeof *nk_block_items - 1;
+    for (int item = 0; item < batch && !status; item += nk_block_items[block]) {
+        while (block && (nk_block_items[block] > batch || nk_block_items[block - 1] >= batch - item)) block--;
+        /* Repeating a few items costs less than fetching the weights for several smaller blocks. */
+        if (item > batch - nk_block_items[block]) item = batch - nk_block_items[block];
         for (int port = 0; port < entry->port_count; port++)
-            ports[port] = (char *)tensors[port] + item * entry->port_bytes[port];
-        status = nk_run(&net->backend, net->program, entry, ports, 0, entry->step_count);
+            ports[port] = (char *)tensors[port] + (size_t)item * entry->port_bytes[port];
+        const nk_entry *steps = entry + block * net->program->entry_count;
+        status = nk_run(&net->backend, net->program, steps, ports, 0, steps->step_count);
     }
     return status;
 }

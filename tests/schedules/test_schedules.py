@@ -104,7 +104,7 @@ def test_patterns_edit_the_stages_that_they_match(tmp_path):
     ]
     folder = nk.compile(net, out=tmp_path, schedule=schedule_file(tmp_path, patterns=patterns))
     groups = json.loads((folder / "schedule.json").read_text())["groups"]
-    first, expand, _, _ = (stage for group in groups for stage in group["stages"] if len(group["stages"]) == 1)
+    first, expand, _, _, _copy = (stage for group in groups for stage in group["stages"] if len(group["stages"]) == 1)
     assert (first["winograd"]["height"], first["winograd"]["width"], expand["vectors"], expand["columns"]) == (
         2,
         1,

@@ -1,11 +1,12 @@
 """Batches, and several input sizes in one build."""
 
 import subprocess
+from functools import partial
 
 import numpy as np
 import pytest
 from small_network import IMAGE, assert_right, expected, small_network
-from support import assert_matches, network, normal
+from support import assert_matches, between_guard_pages, network, normal
 
 import netkiln as nk
 from netkiln.targets.manifest import read_manifest
@@ -81,3 +82,20 @@ def test_a_batch_is_a_new_axis_where_the_network_has_none(tmp_path, need_emulato
 def test_what_cannot_share_a_build_is_refused(networks, options, message):
     with pytest.raises(nk.NetkilnError, match=message):
         nk.compile(networks, **options)
+
+
+def perceptron(module, dense):
+    return lambda x: module.tanh(dense(module.tanh(dense(x, normal(90, 200) / 9)), normal(70, 90) / 9))
+
+
+@pytest.mark.parametrize("shape", [(1, 200), (200,)])
+def test_a_network_that_waits_for_its_weights_runs_blocks_of_items(tmp_path, shape):
+    net, _ = network(perceptron(nk, partial(nk.dense, axis=-1)), normal(*shape))
+    folder = nk.compile(net, out=tmp_path / "first", max_batch=40)
+    again = nk.compile(net, out=tmp_path / "again", max_batch=40, schedule=folder / "schedule.json")
+    assert (again / "schedule.run_by16.json").exists()
+    for model in map(nk.load, (folder, again)):
+        assert len(model.manifest.entries) == 1 and model.manifest.weight_bytes < 1.5 * 4 * (90 * 200 + 70 * 90)
+        for batch in range(1, 41):
+            x = between_guard_pages(normal(batch, 200), at_end=batch % 2)
+            assert_matches(model(x), perceptron(np, lambda x, weights: x @ weights.T)(x))

@@ -18,6 +18,11 @@ from netkiln.dsl.rewrites import simplify
         ((1, 32, 25, 37), (32, 32, 3, 3), {"dilation": (2, 3), "padding": (2, 3)}, True),
         ((1, 32, 25, 26), (32, 32, 3, 3), {"dilation": 2, "padding": 1}, False),
         ((1, 32, 25, 26), (32, 32, 3, 3), {"dilation": 2, "padding": 2, "stride": 2}, False),
+        ((2, 32, 70), (40, 32, 5), {"padding": 2, "stride": 2}, True),
+        ((1, 32, 101), (32, 32, 3), {"dilation": 4, "padding": 4}, True),
+        ((1, 32, 101), (32, 32, 3), {"dilation": 4}, True),
+        ((1, 32, 101), (32, 32, 3), {"dilation": 4, "padding": 3}, False),
+        ((1, 32, 101), (32, 32, 3), {"dilation": 2, "stride": 2}, False),
     ],
 )
 def test_restated_convolutions(image, weights, options, is_rewritten):
@@ -33,3 +38,14 @@ def test_restated_convolutions(image, weights, options, is_rewritten):
         lambda x: reference.conv(x, weights, bias, pads=pads, **explicit),
         image,
     )
+
+
+def test_a_layer_with_directives_keeps_its_axes():
+    image, weights, ranks = normal(1, 32, 50), normal(32, 32, 3), set()
+    check(
+        lambda x: nk.conv(x, weights, activation="relu", name="mine"),
+        lambda x: reference.conv(x, weights).clip(0),
+        image,
+        schedule={"mine": lambda output, steps, at, lanes: ranks.add(len(at))},
+    )
+    assert ranks == {3}
