@@ -1,4 +1,4 @@
-"""What MODEL stands for: a model file, a Network in a Python file or in memory, or a build folder."""
+"""What MODEL stands for: a model file, or a Network in a Python file or in memory."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from netkiln.dsl.network import Network
 from netkiln.errors import ModelFileError, NetkilnError
 from netkiln.targets.catalog import find_target, target_for
 from netkiln.targets.description import Target
-from netkiln.targets.manifest import Port, read_manifest
+from netkiln.targets.manifest import Port
 from netkiln.targets.runners import is_remote
 from netkiln.targets.runners.places import remote_machine
 
@@ -34,18 +34,6 @@ class Subject:
     @property
     def inputs(self) -> list[Port]:
         return [Port(name, list(tensor.shape), tensor.dtype.name) for name, tensor in self.network.inputs.items()]
-
-
-def build_folder(
-    model: ModelLike, shapes: Shapes | None, outputs: Sequence[str] | None, target: str, schedule: object
-) -> Path | None:
-    """The folder, if `model` is a build. The other arguments are what was asked of it, which must then be nothing."""
-    if isinstance(model, Network) or not Path(model).is_dir():
-        return None
-    read_manifest(Path(model))
-    if shapes or outputs or (target, schedule) != ("host", "default"):
-        raise NetkilnError(f"{model} is already built, so its shapes, outputs, target and schedule cannot change")
-    return Path(model)
 
 
 def target_on(name: str, on: str | None) -> Target:

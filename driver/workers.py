@@ -1,6 +1,10 @@
 """Compiles kernels in parallel processes, since Halide holds the GIL."""
 
+import os
+import signal
 import sys
+import threading
+import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, wait
 from importlib.util import find_spec
@@ -19,6 +23,7 @@ from netkiln.targets.glue import HALIDE_PREFIX
 
 #: Starting the workers takes about as long as compiling this many kernels.
 _FEW = 4
+_WATCH_SECONDS = 0.5
 #: How long an autoscheduler may work on one kernel.
 AUTOSCHEDULER_SECONDS = 60
 
@@ -73,7 +78,19 @@ def _compile_all(jobs: Mapping[Kernel, tuple[str, str]]) -> Iterator[tuple[Kerne
 
 def _workers() -> loky.ProcessPoolExecutor:
     # With loky's short default, an idle worker leaves just as the next build's jobs come, and loky prints a warning.
-    return loky.get_reusable_executor(timeout=300)
+    return loky.get_reusable_executor(timeout=300, initializer=_follow, initargs=(os.getpid(),))
+
+
+def _follow(parent: int) -> None:
+    """Leaves Ctrl-C to the parent, and ends with it: after a kill, a worker would hold the caller's pipes open."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_WATCH_SECONDS)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _compile(kernel: Kernel, symbol: str, name: str) -> ObjectCode:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import Array
+from netkiln.errors import BuildError
 from netkiln.rounding import round_up
 from netkiln.schedules.blueprint import Blueprint
 from netkiln.schedules.groups import Group
@@ -13,7 +14,7 @@ from netkiln.schedules.kernel import Kernel, ObjectCode
 from netkiln.schedules.layout import ALIGNMENT
 from netkiln.schedules.packing import pack, packed_form
 from netkiln.schedules.placement import Storage
-from netkiln.schedules.plan import Plan
+from netkiln.schedules.plan import MAX_PACKED_BYTES, Plan
 from netkiln.schedules.sharing import fingerprint
 from netkiln.schedules.spec import Operand, StageSpec
 from netkiln.targets.arena import Block, plan_arena, stack_blocks
@@ -41,6 +42,11 @@ def assemble(blueprint: Blueprint, compiled: Mapping[Kernel, CompiledKernel]) ->
     target, name = blueprint.target, blueprint.plans[0].network.name
     alignment = target.gpu.alignment if target.gpu else ALIGNMENT
     weights = _Weights(blueprint.plans, alignment)
+    if weights.size > MAX_PACKED_BYTES:
+        raise BuildError(
+            f"the packed weights of {name!r} take {weights.size / 2**30:.2f} GiB, over the limit of 1.875 GiB; "
+            "build for one level of CPU, or turn Winograd off in a schedule file"
+        )
     levels = [
         {entry: _Addresses(plan, weights, alignment) for entry, plan in level.items()} for level in blueprint.levels
     ]

@@ -13,6 +13,7 @@ from netkiln.dsl.tensor import Tensor
 from netkiln.errors import NetkilnError, ScheduleError
 from netkiln.schedules.cpu.cost import Machine
 from netkiln.schedules.cpu.defaults import default_groups, default_schedule
+from netkiln.schedules.families import WEIGHTS
 from netkiln.schedules.file import read_groups
 from netkiln.schedules.fusion import Stage, form_stages
 from netkiln.schedules.gpu import planning as gpu
@@ -24,8 +25,8 @@ from netkiln.targets.description import Target
 
 ScheduleChoice = str | os.PathLike[str] | Mapping[str, Directives]
 NAMED_SCHEDULES = ("default", "naive", *AUTOSCHEDULERS)
-#: A library must stay under 2 GiB, which is as far as its code can reach.
-MAX_WEIGHT_BYTES = 3 << 29
+#: A library must stay under 2 GiB, which is as far as its code can reach. Packing makes the weights larger.
+MAX_WEIGHT_BYTES, MAX_PACKED_BYTES = 3 << 29, 15 << 27
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,9 @@ def plan_network(
         groups = [Group((stage,), default_schedule((stage.spec,), machine)) for stage in stages]
     else:
         groups = _on_cpu(network, stages, schedule, machine)
+        if _packed_bytes(groups, target) > MAX_PACKED_BYTES:
+            machine = replace(machine, may_enlarge_weights=False)
+            groups = _on_cpu(network, stages, schedule, machine)
     if keep and (chained := next((group for group in groups if len(group.stages) > 1), None)):
         raise ScheduleError(f"group {chained.name!r}: field 'stages' must hold one stage, with memory=\"keep\"")
     position = {stage: index for index, stage in enumerate(stages)}
@@ -78,6 +82,16 @@ def plan_network(
 def _weight_bytes(net: Network) -> int:
     read = {source for tensor in net.layers() for source in tensor.inputs} | set(net.outputs.values())
     return sum(tensor.nbytes for tensor in read if tensor.is_constant)
+
+
+def _packed_bytes(groups: list[Group], target: Target) -> int:
+    packed = {
+        stage.operands[WEIGHTS]: spec.operands[WEIGHTS].type.nbytes
+        for group in groups
+        for stage, spec in zip(group.stages, group.kernel(target).scheduled_stages, strict=True)
+        if stage.spec.packs_weights
+    }
+    return sum(packed.values())
 
 
 def _is_halved(precision: str, target: Target) -> bool:

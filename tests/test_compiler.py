@@ -6,11 +6,13 @@ import sys
 
 import numpy as np
 import pytest
+import reference
 from small_network import assert_right, small_network
 from support import assert_matches, network, normal, run
 
 import netkiln as nk
 from netkiln import cache
+from netkiln.schedules import assembly, plan
 from netkiln.schedules.kernel import Kernel, ObjectCode
 from netkiln.targets import library
 
@@ -85,3 +87,38 @@ def test_the_same_network_gives_the_same_bytes(tmp_path, monkeypatch, target):
         folder = nk.compile(small_network(), target, tmp_path / name / "build")
         folders.append({path.name: path.read_bytes() for path in folder.iterdir()})
     assert folders[0] == folders[1]
+
+
+def test_winograd_gives_way_where_its_weights_would_not_fit(tmp_path, monkeypatch):
+    image, weights = normal(1, 64, 24, 24), normal(64, 64, 3, 3)
+    net, _ = network(lambda x: nk.conv(x, weights), image)
+    assert nk.load(nk.compile(net, out=tmp_path)).manifest.weight_bytes > 1.3 * weights.nbytes
+    monkeypatch.setattr(plan, "MAX_PACKED_BYTES", 1.2 * weights.nbytes)
+    assert_matches((model := nk.load(nk.compile(net, out=tmp_path)))(image), reference.conv(image, weights))
+    assert model.manifest.weight_bytes < 1.2 * weights.nbytes
+    monkeypatch.setattr(assembly, "MAX_PACKED_BYTES", weights.nbytes / 2)
+    with pytest.raises(nk.BuildError, match="over the limit"):
+        nk.compile(net, out=tmp_path)
+
+
+@pytest.mark.parametrize("victim", ["library.link", "cache.store"])
+def test_a_killed_build_leaves_the_last_one_whole_and_no_process(tmp_path, victim):
+    folder = nk.compile(small_network(), out=tmp_path / "build")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    script = f"""
+import os, netkiln as nk
+from netkiln import cache
+from netkiln.targets import library
+{victim} = lambda *_: os.kill(os.getpid(), 9)
+net = nk.Network("test")
+for size in range(1, 9):
+    net.output(f"y{{size}}", nk.relu(net.input(f"x{{size}}", (size,))))
+nk.compile(net, out="build")
+"""
+    environment = os.environ | {"NETKILN_CACHE": str(tmp_path)}
+    # This returns only once every process that inherited the pipes has ended.
+    result = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, timeout=60
+    )
+    assert result.returncode == -9
+    assert {path: path.read_bytes() for path in folder.iterdir() if path.is_file()} == before

@@ -27,7 +27,7 @@ def inspect(
 ) -> None:
     """Lists layers, groups and memory, or prints a kernel's code."""
     from netkiln import inspection
-    from netkiln.subject import build_folder
+    from netkiln.builds import build_folder
     from netkiln.targets.manifest import read_manifest
 
     sizes, wants_code = options.parse_shapes(shapes), loops or statement or assembly

@@ -31,9 +31,8 @@ def run(
     schedule: options.Schedule = "default",
 ) -> None:
     """Runs a model once on arrays or photos, and prints its outputs."""
-    from netkiln import compiler
     from netkiln.arrays import write_arrays
-    from netkiln.subject import build_folder, open_subject, target_on
+    from netkiln.builds import build_folder
     from netkiln.targets.manifest import read_manifest
     from netkiln.targets.model import load
 
@@ -43,6 +42,9 @@ def run(
         if folder := build_folder(model, sizes, outputs, target, schedule):
             arrays = options.read_inputs(inputs, read_manifest(folder).inputs, mean, scale, bgr)
         else:
+            from netkiln import compiler
+            from netkiln.subject import open_subject, target_on
+
             subject = open_subject(model, sizes, outputs)
             arrays = options.read_inputs(inputs, subject.inputs, mean, scale, bgr)
             folder = compiler.compile(

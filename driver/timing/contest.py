@@ -13,6 +13,7 @@ import numpy as np
 from netkiln import engines
 from netkiln.agreement import PEER_TOLERANCE, TOLERANCE, distances, selections, tolerance_for
 from netkiln.arrays import Inputs, sample_inputs
+from netkiln.builds import build_folder
 from netkiln.child import Child
 from netkiln.compiler import build
 from netkiln.engines.base import Engine, Job
@@ -22,7 +23,7 @@ from netkiln.errors import BuildError, NetkilnError, RunError, ScheduleError
 from netkiln.inspection import arena_map
 from netkiln.schedules.blueprint import plan_library
 from netkiln.schedules.plan import ScheduleChoice
-from netkiln.subject import ModelLike, Shapes, build_folder, open_subject, target_on
+from netkiln.subject import ModelLike, Shapes, open_subject, target_on
 from netkiln.targets.manifest import Manifest, read_manifest
 from netkiln.targets.runners import Array, is_emulated, runs_natively
 from netkiln.timing.results import Benchmark, Entrant, KernelTime, Roofline

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+import halide as hl
 import numpy as np
 
 from netkiln.dsl.types import DType, TensorType
@@ -47,13 +48,12 @@ def check_file(path: Path) -> None:
 @contextmanager
 def blamed(subject: str, *more: type[Exception]) -> Iterator[None]:
     """Names the part of the file behind a refusal. Numbers in a file that fit nothing end here too, as do `more`."""
-    faults: tuple[type[Exception], ...]
-    faults = (NetkilnError, TypeError, ValueError, LookupError, ArithmeticError, RecursionError, *more)
+    faults = (NetkilnError, TypeError, ValueError, LookupError, ArithmeticError, RecursionError, hl.HalideError)
     try:
         with np.errstate(all="ignore"):  # as in the format's engine; a size that overflows is refused where it is used
             yield
     except MemoryError as error:
         raise ModelFileError(f"{subject}: there is not enough memory for it") from error
-    except faults as error:
+    except (*faults, *more) as error:
         reason = error.args[0] if isinstance(error, ShapeError) else error  # without its line of Python
         raise ModelFileError(f"{subject}: {reason}") from error

@@ -98,7 +98,7 @@ def direct_tilings(spec: StageSpec, cpu: Cpu) -> Iterator[Tiling]:
 
 
 def _winograd_tilings(spec: StageSpec, machine: Machine) -> Iterator[Tiling]:
-    if not allows_winograd(spec) or product_of(spec).depth < _LEAST_WINOGRAD_DEPTH:
+    if not machine.may_enlarge_weights or not allows_winograd(spec) or product_of(spec).depth < _LEAST_WINOGRAD_DEPTH:
         return
     _, channels, rows, columns = spec.shape
     lanes = vector_width(channels, machine.cpu.lanes())

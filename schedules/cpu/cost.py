@@ -40,6 +40,8 @@ class Machine:
     weight_bytes_per_cycle: float
     #: The GPU that the CPU drives, if any.
     gpu: Gpu | None = None
+    #: Whether the library has room for Winograd's weights.
+    may_enlarge_weights: bool = True
 
     @staticmethod
     def running(cpu: Cpu, weight_bytes: int) -> "Machine":
