@@ -66,6 +66,7 @@ class Inspection:
         groups = {str(step): group for step, group in enumerate(self.plan.groups)}
         owners = {tensor: group for group in self.plan.groups for stage in group.stages for tensor in stage.layers}
         groups |= {tensor.name: group for tensor, group in owners.items()}
+        groups |= {stage.name: group for group in self.plan.groups for stage in group.stages}
         network = self.plan.network
         if name in network.names and (heir := network.heir(network[name])) in owners:
             return owners[heir]

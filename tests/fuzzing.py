@@ -157,11 +157,11 @@ def _onnx_mutated(data, rng):
 
 @cache
 def check_bounds(layer, output, inputs):
-    """Runs a layer on zeros, with a test on every index that it reads."""
+    """Runs a layer on ones, with a test on every index that it reads."""
 
     def source(tensor):
         def load(index):
-            value = hl.cast(HALIDE_TYPES[tensor.dtype], 0)
+            value = hl.cast(HALIDE_TYPES[tensor.dtype], 1)
             for at, extent in zip(index, tensor.shape, strict=True):
                 value = hl.require((at >= 0) & (at < extent), value)
             return value
@@ -173,8 +173,10 @@ def check_bounds(layer, output, inputs):
     result[coordinates(output.rank)] = value
     for step in steps:
         step.compute_root()
-    checks = [] if layer.has_schedule else [hl.TargetFeature.CheckUnsafePromises]
-    result.realize(output.shape, hl.get_host_target().with_features(checks))
+    host = hl.get_host_target()
+    result.realize(
+        output.shape, host if layer.has_schedule else host.with_feature(hl.TargetFeature.CheckUnsafePromises)
+    )
 
 
 def check_network(net):

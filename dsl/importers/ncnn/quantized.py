@@ -75,7 +75,8 @@ def with_table(graph: Graph, path: Path) -> Graph:
 
     def calibrated(node: Node) -> Node:
         weights, inputs = table.get(f"{node.name}_param_0"), table.get(node.name)
-        if node.operator not in _TERMS or weights is None or inputs is None or node.inputs[1] not in constants:
+        has_weights = any(name in constants for name in node.inputs[1:2])
+        if node.operator not in _TERMS or weights is None or inputs is None or not has_weights:
             return node
         groups = node.attributes.get("groups", 1) if node.operator == "ConvolutionDepthWise" else None
         count = weight_scale_count(_TERMS[node.operator], node.attributes.get("outputs", 0), groups)

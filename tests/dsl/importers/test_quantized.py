@@ -162,6 +162,9 @@ def test_ncnn_calibration_table(tmp_path):
         table.write_text(text)
         with pytest.raises(nk.ModelFileError, match=message):
             nk.read(plain, table=table)
+    table.write_text("conv_param_0 1\nconv 1")
+    with pytest.raises(nk.ModelFileError):  # its weights would be a second input, which it lacks
+        nk.read(write_ncnn(tmp_path / "bare.param", [*lines, f"{layer} 19=1"], b""), table=table)
 
 
 @pytest.mark.parametrize(("form", "activations"), [("QDQ", "QInt8"), ("QOperator", "QUInt8")])
