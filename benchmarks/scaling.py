@@ -39,9 +39,8 @@ def build(net: nk.Network) -> str:
 
 
 if __name__ == "__main__":
-    print(
-        "| layers | blocks | input | MB of weights | seconds | peak MB, without the workers |\n|--:|---|---|--:|--:|--:|"
-    )
+    print("| layers | blocks | input | MB of weights | seconds | peak MB, without the workers |")
+    print("|--:|---|---|--:|--:|--:|")
     for layers, varies, height, width in CASES:
         with Child(partial(residual_network, layers, varies, height, width)) as child:
             print(f"| {layers:,} | {'all different' if varies else 'alike'} | {width}x{height} | {child.call(build)} |")

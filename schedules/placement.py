@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from netkiln.dsl.layers.arithmetic import identity
 from netkiln.dsl.layers.concat import Concat
@@ -70,6 +71,8 @@ class _Placer:
         self.vector_axes: dict[Tensor, int] = {}
         #: Views that their input's wish cannot express.
         self.awkward: set[Tensor] = set()
+        #: Products share their copies, as the blocks of attention do their keys. A window's may join its chain.
+        self.shared_copy = cache(self._copy)
 
     def place(self) -> Placement:
         for port, tensor in enumerate(self.net.inputs.values()):
@@ -149,7 +152,8 @@ class _Placer:
             is_reread = isinstance(tensor.layer, Matmul) and tensor.shape[-2] >= _MANY_ROWS
             needs_padding = is_ragged or (is_reread and is_crowded(extent, source.type))
             if not layout.is_contiguous(axis) or (needs_padding and not layout.has_slack):
-                inputs[position] = self._copy(source, innermost(axis, source.rank))
+                copy = self.shared_copy if isinstance(tensor.layer, Matmul) else self._copy
+                inputs[position] = copy(source, innermost(axis, source.rank))
         self.net.rewire(tensor, inputs)
 
     def _dot_reads(self, tensor: Tensor) -> dict[int, int]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from netkiln.dsl.network import Network
 from netkiln.dsl.quantization import lower_to_integers
 from netkiln.dsl.rewrites import simplify
+from netkiln.dsl.rewrites.attention import attention_in_blocks
 from netkiln.dsl.rewrites.precision import store_in_float16
 from netkiln.dsl.tensor import Tensor
 from netkiln.errors import NetkilnError, ScheduleError
@@ -56,7 +57,9 @@ def plan_network(
     computed = set(network.layers())
     kept = {name: tensor for name, tensor in network.names.items() if keep and tensor in computed}
     if not keep:
-        simplify(network, schedule if isinstance(schedule, Mapping) else ())
+        simplify(
+            network, schedule if isinstance(schedule, Mapping) else (), () if target.gpu else [attention_in_blocks]
+        )
     if _is_halved(precision, target):
         store_in_float16(network)
     placement = place_tensors(network, target, keep)

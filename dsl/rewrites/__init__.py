@@ -19,11 +19,14 @@ PHASES: tuple[Sequence[Rule], ...] = (
 RESTATEMENTS = (*shapes.RULES, shapes.dense_by_pixels, *convolutions.RULES)
 
 
-def simplify(net: Network, scheduled: Iterable[str] = ()) -> None:
-    """Rewrites `net` in place. The layers named in `scheduled` keep the axes that their schedules were written for."""
+def simplify(net: Network, scheduled: Iterable[str] = (), more: Sequence[Rule] = ()) -> None:
+    """Rewrites `net` in place. The layers named in `scheduled` keep the axes that their schedules were written for.
+
+    `more` are restatements that suit only some targets.
+    """
     for rules in PHASES:
         apply_rules(net, rules)
-    apply_rules(net, RESTATEMENTS, {behind_elementwise(net.heir(net[name])) for name in scheduled})
+    apply_rules(net, (*RESTATEMENTS, *more), {behind_elementwise(net.heir(net[name])) for name in scheduled})
 
 
 def apply_rules(net: Network, rules: Sequence[Rule], spared: Container[Tensor] = ()) -> None:
