@@ -4,14 +4,14 @@ from functools import partial
 
 from netkiln.dsl.layers.quantize import Dequantize, Quantize
 from netkiln.dsl.network import Network
-from netkiln.dsl.quantization import moves, products, requantize, statistics, storage
+from netkiln.dsl.quantization import moves, products, requantize, statistics, storage, widened
 from netkiln.dsl.quantization.products import Arithmetic
 from netkiln.dsl.rewrites import Rule, apply_rules, shapes
 from netkiln.dsl.tensor import Tensor
 
 
 def is_quantized(net: Network) -> bool:
-    return any(isinstance(tensor.layer, Quantize | Dequantize) for tensor in net.layers())
+    return any(isinstance(tensor.layer, Quantize | Dequantize) or widened.is_product(tensor) for tensor in net.layers())
 
 
 def lower_to_integers(net: Network, arithmetic: Arithmetic, keep: bool = False) -> None:
@@ -27,6 +27,7 @@ def lower_to_integers(net: Network, arithmetic: Arithmetic, keep: bool = False) 
         requantize.RULES,
     ]
     if not keep:
+        phases += [(partial(widened.narrow_product, arithmetic=arithmetic),)]
         phases += storage.phases(arithmetic.operand)
     successors: dict[Tensor, Tensor] = {}
 

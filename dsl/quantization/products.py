@@ -29,7 +29,7 @@ class Arithmetic:
     terms: int = 1
 
 
-class _Parameters(NamedTuple):
+class Parameters(NamedTuple):
     """A layer's integer weights and bias, and for each output what its sum is multiplied by and then has added."""
 
     weights: Array
@@ -55,7 +55,7 @@ def in_integers(tensor: Tensor, arithmetic: Arithmetic) -> Tensor | None:
         if steps is None or np.ptp(steps := steps.reshape(layer.groups, -1), axis=1).any():
             return None
         found = _parameters(np.repeat(steps[:, 0], tensor.shape[1] // layer.groups), *tensor.inputs[1:])
-        return found and found.finished(_convolved(layer, x, found, arithmetic), 1)
+        return found and found.finished(convolved(layer, x, found, arithmetic), 1)
     if x.scale.size > 1:
         return None
     other = tensor.inputs[1]
@@ -68,7 +68,7 @@ def in_integers(tensor: Tensor, arithmetic: Arithmetic) -> Tensor | None:
 
 def _parameters(
     step: Array, weights: Tensor, bias: Tensor | None = None, *, is_transposed: bool = False
-) -> _Parameters | None:
+) -> Parameters | None:
     """`step` is the scale of the input. None if the weights have no single scale for each output."""
     if not (found := constant_integers(weights)) or (bias and not bias.is_constant):
         return None
@@ -80,11 +80,11 @@ def _parameters(
     if bias and (offsets := constant_integers(bias)) and np.allclose(offsets[1], scale, rtol=1e-5, atol=0):
         # A channel of tiny weights has a huge bias, which would widen all the sums. It is added after them instead.
         is_huge = abs(offsets[0]) > (2**23 if integers.shape[1] == 1 else 2**30)
-        return _Parameters(integers, offsets[0] * ~is_huge, scale, offsets[0] * is_huge * scale)
-    return _Parameters(integers, zeros, scale, bias.value if bias else zeros)
+        return Parameters(integers, offsets[0] * ~is_huge, scale, offsets[0] * is_huge * scale)
+    return Parameters(integers, zeros, scale, bias.value if bias else zeros)
 
 
-def _convolved(layer: Conv, x: Scaled, found: _Parameters, arithmetic: Arithmetic) -> Tensor:
+def convolved(layer: Conv, x: Scaled, found: Parameters, arithmetic: Arithmetic) -> Tensor:
     net = x.integers.network
     dtype = exact_type(found.largest_sum(x.levels.reach), _suits_floats(x.levels.reach, abs(found.weights).max()))
     if found.weights.shape[1] == 1 < layer.groups and dtype == FLOAT32:
@@ -106,17 +106,23 @@ def _has_small_sums(levels: Levels, weights: Array) -> bool:
     return max(below, above) <= 255 and _fits_int8(weights) and bool(largest < SMALL_SUM)
 
 
-def _connected(x: Scaled, axis: int, found: _Parameters, arithmetic: Arithmetic) -> Tensor:
+def _connected(x: Scaled, axis: int, found: Parameters, arithmetic: Arithmetic) -> Tensor:
     shape, outputs = x.integers.shape, len(found.weights)
     if axis == 1 and (image := _image_behind(x.integers, found.weights)):
         # As a convolution it reads a map with the channels innermost, as they are stored.
         layer, found = Conv(tuple(map(Span, image[0].shape[2:]))), found._replace(weights=image[1])
-        sums = _convolved(layer, x._replace(integers=image[0]), found, arithmetic)
+        sums = convolved(layer, x._replace(integers=image[0]), found, arithmetic)
         return reshape(found.finished(sums, 1), (shape[0], outputs))
     features = math.prod(shape[axis:])
     rows = x.integers if axis == len(shape) - 1 else reshape(x.integers, (*shape[:axis], features))
-    x = _as_operand(x._replace(integers=rows), found, arithmetic)
-    return found.finished(_summed(Dense(axis), x, [(0, -features % arithmetic.terms)], found), axis)
+    return found.finished(multiplied(x._replace(integers=rows), found, arithmetic), axis)
+
+
+def multiplied(rows: Scaled, found: Parameters, arithmetic: Arithmetic) -> Tensor:
+    *leading, features = rows.integers.shape
+    return _summed(
+        Dense(len(leading)), _as_operand(rows, found, arithmetic), [(0, -features % arithmetic.terms)], found
+    )
 
 
 def _image_behind(x: Tensor, weights: Array) -> tuple[Tensor, Array] | None:
@@ -139,13 +145,13 @@ def _fits_int8(weights: Array) -> bool:
     return bool((weights == weights.astype(INT8)).all())
 
 
-def _as_operand(x: Scaled, found: _Parameters, arithmetic: Arithmetic) -> Scaled:
+def _as_operand(x: Scaled, found: Parameters, arithmetic: Arithmetic) -> Scaled:
     if x.levels.dtype.itemsize == arithmetic.operand.itemsize == 1 and _fits_int8(found.weights):
         return x.recoded(arithmetic.operand, Levels.of(arithmetic.operand).low - Levels.of(x.levels.dtype).low)
     return x.recoded(INT16 if x.levels.reach < 2**15 else np.int32, -x.levels.zero)
 
 
-def _summed(layer: Conv | Dense, x: Scaled, widths: list[tuple[int, int]], found: _Parameters) -> Tensor:
+def _summed(layer: Conv | Dense, x: Scaled, widths: list[tuple[int, int]], found: Parameters) -> Tensor:
     """The layer over `x` padded by `widths`, the first of which adds channels whose weights are zero."""
     levels, net = x.levels, x.integers.network
     image = pad(x.integers, widths, value=levels.zero) if np.any(widths) else x.integers

@@ -53,7 +53,11 @@ def dynamic_quantize_linear(x: Tensor) -> list[Tensor]:
 def _centred(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
     if zero is None:
         return nk.cast(x, "int32")
-    along = nk.reshape(zero, (-1, *[1] * (x.rank - 1 - x.type.axis(axis)))) if zero.rank == 1 else zero
+    along = (
+        nk.reshape(zero, (-1, *[1] * (x.rank - 1 - x.type.axis(axis))))
+        if zero.rank == 1 and zero.type.size > 1
+        else zero
+    )
     return nk.cast(x, "int32") - nk.cast(along, "int32")
 
 
@@ -61,13 +65,12 @@ def _centred(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
 def conv_integer(
     x: Tensor, weights: Tensor, x_zero: Tensor | None = None, weights_zero: Tensor | None = None, **attributes: Any
 ) -> Tensor:
-    """With the attributes of Conv. It runs in int32, without dot products."""
+    """With the attributes of Conv."""
     return conv(_centred(x, x_zero, 0), _centred(weights, weights_zero, 0), **attributes)
 
 
 @operator("MatMulInteger")
 def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
-    """It runs in int32, without dot products."""
     return _centred(a, a_zero, -min(a.rank, 2)) @ _centred(b, b_zero, -1)
 
 

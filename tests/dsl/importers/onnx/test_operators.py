@@ -1,10 +1,11 @@
 """Against ONNX Runtime, where the conformance cases are thin: constant weights, sizes that fill vectors, old opsets."""
 
 import itertools
+import platform
 
 import numpy as np
 import pytest
-from support import normal, run
+from support import need_program, normal, run
 
 import netkiln as nk
 
@@ -209,3 +210,23 @@ def test_a_float16_network(graph):
     x = graph.node("Resize", graph.node("ConvTranspose", x, half(20, 9, 2, 2), strides=[2, 2]), "", [1, 1, 2, 2.0])
     y = graph.node("Gemm", graph.node("Flatten", graph.node("GlobalAveragePool", x)), half(9, 11), half(11))
     graph.check(outputs=[x, y, graph.node("Softmax", y)])
+
+
+@pytest.mark.parametrize("target", ["host", "x86-64-sse41", "arm64-linux+dotprod"])
+def test_dynamic_quantisation_is_exact_with_dot_products(graph, monkeypatch, target):
+    def random(dtype, *shape):
+        return np.random.default_rng(shape).integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape, dtype)
+
+    if "arm" in target:
+        need_program("qemu-aarch64")
+    monkeypatch.setenv("NETKILN_TEST_TARGET", target if platform.machine() == "x86_64" else "host")
+    x, zero = graph.input(random("uint8", 2, 6, 9, 11)), graph.input(np.array(201, "uint8"))
+    graph.node("MatMulInteger", x, random("int8", 11, 21) // 2, zero)  # halved, since ONNX Runtime may saturate
+    graph.node("MatMulInteger", x, random("uint8", 11, 20), zero, random("uint8", 20))
+    graph.node("MatMulInteger", x, random("uint8", 11, 1))
+    graph.node("ConvInteger", x, random("uint8", 17, 6, 3, 3), zero, np.uint8(99), pads=[1, 0, 2, 1])
+    graph.node("ConvInteger", x, random("uint8", 6, 1, 3, 3), zero, np.uint8(7), pads=[1] * 4, group=6)
+    graph.node("ConvInteger", x, random("uint8", 4, 6, 3, 3), pads=[1] * 4, strides=[2, 2])
+    graph.check()
+    products = [spec for group in nk.inspect(graph.path).plan.groups for spec in group.specs if spec.packs_weights]
+    assert len(products) == 6 and all(spec.operands[0].type.dtype != "int32" for spec in products)
