@@ -20,13 +20,17 @@ PEER_TOLERANCE = 10 * TOLERANCE
 #: Each quantised layer is within a step of its engine's, but a tie that rounds the other way grows in the layers
 #: after it. LiteRT's own two sets of kernels end this far apart.
 QUANTIZED_TOLERANCE = 0.15
+#: Engines round to float16 after different layers.
+FLOAT16_TOLERANCE = 0.01
 _LEAST_MAGNITUDE = 0.01
 #: Saturated scores tie, and engines then keep different boxes around the same object.
 _SATURATED, _SAME_OBJECT = 0.999, 0.5
 
 
 def tolerance_for(net: Network) -> float:
-    return QUANTIZED_TOLERANCE if is_quantized(net) else TOLERANCE
+    if is_quantized(net):
+        return QUANTIZED_TOLERANCE
+    return FLOAT16_TOLERANCE if any(tensor.dtype == np.float16 for tensor in net.layers()) else TOLERANCE
 
 
 def distance(actual: Array, expected: Array) -> float:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from netkiln.dsl.network import Network
 from netkiln.dsl.quantization import lower_to_integers
-from netkiln.dsl.rewrites import simplify
+from netkiln.dsl.rewrites import apply_rules, simplify
 from netkiln.dsl.rewrites.attention import attention_in_blocks
-from netkiln.dsl.rewrites.precision import store_in_float16
+from netkiln.dsl.rewrites.precision import store_in_float16, widen_float16
 from netkiln.dsl.tensor import Tensor
 from netkiln.errors import NetkilnError, ScheduleError
 from netkiln.schedules.cpu.cost import Machine
@@ -56,11 +56,14 @@ def plan_network(
     lower_to_integers(network, arithmetic_of(target), keep)
     computed = set(network.layers())
     kept = {name: tensor for name, tensor in network.names.items() if keep and tensor in computed}
+    is_halved = _is_halved(precision, target)
+    if not (keep or is_halved or target.gpu) and 2 * size <= MAX_WEIGHT_BYTES:
+        apply_rules(network, [widen_float16])
     if not keep:
         simplify(
             network, schedule if isinstance(schedule, Mapping) else (), () if target.gpu else [attention_in_blocks]
         )
-    if _is_halved(precision, target):
+    if is_halved:
         store_in_float16(network)
     placement = place_tensors(network, target, keep)
     stages = form_stages(network, placement, fuse=not keep)

@@ -1,11 +1,14 @@
 """Half-precision storage. Layers compute in float32 whatever they read, so only the types of tensors change."""
 
+import halide as hl
 import networkx as nx
 import numpy as np
 
+from netkiln.dsl.layers.cast import Cast, cast
 from netkiln.dsl.layers.concat import Concat
 from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.dense import Dense
+from netkiln.dsl.layers.elementwise import elementwise
 from netkiln.dsl.layers.matmul import Matmul
 from netkiln.dsl.layers.views import View
 from netkiln.dsl.network import Network
@@ -38,6 +41,37 @@ def store_in_float16(net: Network) -> None:
     for tensor in halved:
         tensor.type = TensorType(tensor.shape, FLOAT16)
         tensor.array = tensor.value.astype(FLOAT16) if tensor.is_constant else None
+
+
+@elementwise
+def to_half(x: hl.Expr) -> hl.Expr:
+    return hl.cast(hl.Float(16), x)
+
+
+def widen_float16(tensor: Tensor) -> Tensor | None:
+    """From a product on, a float16 network stays in float32, which spares conversions and allows every rewrite.
+
+    Only what a cast or an output asks for is rounded.
+    """
+    layer = tensor.layer
+    assert layer
+    if isinstance(layer, Cast):
+        return tensor.inputs[0].inputs[0] if tensor.dtype == FLOAT32 and to_half.made(tensor.inputs[0]) else None
+    begins = isinstance(layer, Conv | Dense | Matmul) and tensor.dtype == FLOAT16
+    if not layer.is_builtin or not (begins or any(map(to_half.made, tensor.inputs))):
+        return None
+    wide = layer(*map(_widened, tensor.inputs))
+    return to_half(wide) if tensor.dtype == FLOAT16 else wide
+
+
+def _widened(x: Tensor) -> Tensor:
+    if x.dtype != FLOAT16 or to_half.made(x):
+        return x.inputs[0] if x.dtype == FLOAT16 else x
+    if others := [reader for reader in x.readers if isinstance(reader.layer, Cast) and reader.dtype == FLOAT32]:
+        return others[0]
+    wide = cast(x, FLOAT32)
+    wide.array = x.value.astype(FLOAT32) if x.is_constant else None  # far quicker than compiling the cast
+    return wide
 
 
 def _fits(tensor: Tensor) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import reference
-from support import need_program, network, normal, run
+from support import assert_matches, need_program, network, normal, run
 
 import netkiln as nk
 
@@ -49,3 +49,23 @@ def test_sums_results_and_extreme_weights_keep_float32():
 def test_refusals(precision, message):
     with pytest.raises(nk.NetkilnError, match=message):
         nk.compile(network(layers, IMAGE)[0], "x86-64-avx2", precision=precision)
+
+
+def test_a_float16_network_is_rounded_only_where_it_asks():
+    image, weights = IMAGE.astype("float16"), STEM.astype("float16")
+
+    def halves(x):
+        y = nk.conv(x, weights)
+        offset = y + 1000
+        return [
+            nk.cast(offset - 1000, "float32"),
+            y,
+            nk.cast(nk.cast(nk.cast(y, "float32"), "float16"), "float32"),
+            nk.greater(y, 0),
+        ]
+
+    exact, half, rounded, signs = run(*network(halves, image)).values()
+    expected = reference.conv(np.float64(image), np.float64(weights))
+    assert_matches(exact, expected)
+    assert half.dtype == np.float16 and np.allclose(half, expected, rtol=1e-3, atol=1e-5)
+    assert (rounded == half).all() and (signs == (half > 0)).all()
