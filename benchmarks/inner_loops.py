@@ -52,16 +52,9 @@ def inner_loops(assembly: str) -> Iterator[InnerLoop]:
 
 def kind(group: Group) -> str:
     def of(spec, tiling):
-        is_pointwise = all(span.taps == 1 for span in spec.window)
-        return (
-            "Winograd"
-            if tiling.winograd
-            else "depthwise"
-            if spec.is_channelwise
-            else "1x1"
-            if is_pointwise
-            else "direct"
-        )
+        if tiling.winograd or spec.is_channelwise:
+            return "Winograd" if tiling.winograd else "depthwise"
+        return "1x1" if all(span.taps == 1 for span in spec.window) else "direct"
 
     return " > ".join(of(stage.spec, tiling) for stage, tiling in zip(group.stages, group.schedule.stages, strict=True))
 

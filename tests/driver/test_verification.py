@@ -37,7 +37,7 @@ def test_a_fault_that_softmax_hides_is_found(classifier, monkeypatch):
 
 
 def test_a_fault_that_comes_only_with_rewrites_names_its_group(classifier, monkeypatch):
-    def faulty_rewrite(net):
+    def faulty_rewrite(net, *_):
         net.replace(net["relu2"], nk.relu(net["conv2"] * 2))
 
     monkeypatch.setattr(plan, "simplify", faulty_rewrite)

@@ -22,11 +22,11 @@ TOOL = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/inner_loops.py
 )
 def test_sums_stay_in_registers_and_near_the_peak(kind, image, weights, is_simulated):
     def layers(x):
-        x = nk.max_pool(x, 2)  # so that channels are innermost, as they are within a network
+        x = nk.max_pool(nk.transpose(x, (0, 3, 1, 2)), 2)  # channels are innermost, as within a network
         y = nk.conv(x, normal(*weights), padding=weights[-1] // 2, groups=image[0] // weights[1], name="conv")
         return nk.global_average_pool(y), nk.global_max_pool(x)
 
-    found = nk.inspect(network(layers, normal(1, image[0], 2 * image[1], 2 * image[2]))[0], "arm64-linux")
+    found = nk.inspect(network(layers, normal(1, 2 * image[1], 2 * image[2], image[0]))[0], "arm64-linux")
     assert TOOL["kind"](found.group("conv")) == kind
     assembly = found.assembly("conv")
     loops = list(TOOL["inner_loops"](assembly))

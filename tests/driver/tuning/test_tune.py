@@ -13,7 +13,7 @@ from netkiln.schedules.records import GroupSchedule
 from netkiln.targets.catalog import host
 from netkiln.tuning import search
 
-IMAGE, FIRST, SECOND = normal(1, 32, 12, 12), normal(64, 32, 1, 1) / 6, normal(48, 32, 1, 1) / 6
+IMAGE, FIRST, SECOND = normal(1, 40, 12, 12), normal(64, 40, 1, 1) / 6, normal(48, 40, 1, 1) / 6
 NAIVE = GroupSchedule(method="naive")
 #: Never reached: each search here ends when its few candidates do.
 AMPLE = 600
