@@ -26,7 +26,7 @@ def quantize(
     scale: options.Scale = "1",
     bgr: options.Bgr = False,
 ) -> None:
-    """Turns a float model into an int8 one, and shows each layer's error."""
+    """Makes an int8 model, and shows each layer's error."""
     from netkiln.dsl.archive import SUFFIX
     from netkiln.quantizing import quantizer
     from netkiln.targets.identifiers import library_prefix
