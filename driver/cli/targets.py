@@ -24,7 +24,7 @@ def targets() -> None:
         if target.machine == host.machine and not set(oldest.cpu.features) <= set(host.cpu.features):
             runs = "not on this CPU; use --on ssh://HOST"
         elif target.gpu and target.machine == host.machine:
-            runs = "emulated, on the CPU" if name.endswith("emulated") else "natively, given a device and its driver"
+            runs = "emulated, on the CPU" if target.gpu.is_emulated else "natively, given a device and its driver"
         library = target.platform.library.format("NAME") or "libNAME.a"
         rows.append([f"host ({host.name})" if name == "host" else name, features, library, runs])
     print_table("Every target builds here, with nothing more to install", ["target", "takes", "makes", "runs"], rows)
