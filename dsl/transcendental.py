@@ -98,20 +98,34 @@ def _phase(x: hl.Expr) -> hl.Expr:
     a, b, c = (hl.mux(hl.i32(start >> 5), words[first : first + 5]) for first in range(3))
     high, low = ((upper << (start & 31)) | (lower >> 1 >> (31 - (start & 31))) for upper, lower in ((a, b), (b, c)))
     phase = digits * high + hl.u32(hl.i32(hl.f32(hl.i32(digits)) * hl.f32(hl.i32(low >> 8)) * 2**-24))
-    return hl.select(hl.reinterpret(hl.Int(32), x) < 0, 0 - phase, phase)
+    return hl.select(_has_sign(x), 0 - phase, phase)
 
 
 def atan2(y: hl.Expr, x: hl.Expr) -> hl.Expr:
     if y.type() != hl.Float(32):
         return hl.atan2(y, x)
-    is_below, is_behind = (hl.reinterpret(hl.Int(32), side) < 0 for side in (y, hl.f32(x)))
-    rise, run = hl.select(is_below, -y, y), hl.select(is_behind, -x, x)
+    is_behind = _has_sign(hl.f32(x))
+    return _angle(y, hl.select(is_behind, -x, x), is_behind)
+
+
+def atan(y: hl.Expr, run: hl.Expr | int = 1) -> hl.Expr:
+    """The angle of a slope of `y` over `run`, which is not negative."""
+    run = hl.cast(y.type(), run)
+    return _angle(y, run, hl.cast(hl.Bool(), 0)) if y.type() == hl.Float(32) else hl.atan2(y, run)
+
+
+def _has_sign(x: hl.Expr) -> hl.Expr:
+    return hl.reinterpret(hl.Int(32), x) < 0
+
+
+def _angle(y: hl.Expr, run: hl.Expr, is_behind: hl.Expr) -> hl.Expr:
+    rise = hl.select(_has_sign(y), -y, y)
     is_steep = rise > run
     ratio = hl.select(is_steep, run, rise) / hl.select(is_steep, rise, run == 0, 1, run)
     angle = ratio * polynomial(ratio * ratio, ARCTANGENT_SERIES)
     angle = hl.select(is_steep, hl.f32(math.pi / 2) - angle, angle)
     angle = hl.select(is_behind, hl.f32(math.pi) - angle, angle)
-    return hl.select(is_below, -angle, angle)
+    return hl.select(_has_sign(y), -angle, angle)
 
 
 def sigmoid(x: hl.Expr) -> hl.Expr:

@@ -77,7 +77,7 @@ def plan_entries(
 ) -> Blueprint:
     """The networks in `blocks` take the default schedule, unless a build has a file for them."""
     constants = [tensor for tensor in entries[FIRST_ENTRY].tensors() if tensor.is_constant and tensor.rank > 1]
-    targets = levels_for(target, any(tensor.dtype in ("int8", "uint8") for tensor in constants))
+    targets = levels_for(target, {precision, *(x.dtype.name for x in constants if x.dtype.kind != "f")})
     is_folder = not isinstance(schedule, Mapping) and schedule not in NAMED_SCHEDULES and Path(schedule).is_dir()
     networks, plans, choices = {**entries, **(blocks or {})}, [], []
     for (number, level), (entry, net) in product(enumerate(targets), networks.items()):

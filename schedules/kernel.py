@@ -1,7 +1,10 @@
 """One fused group as one Halide pipeline, and its object code."""
 
+import io
 import re
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -86,12 +89,22 @@ class Kernel:
             return ObjectCode(lowering.shader(self.lower(symbol)).to_bytes(), 0)
         with tempfile.TemporaryDirectory() as name:
             text, statement = Path(name, "kernel.s"), Path(name, "kernel.stmt")
-            self.lower(symbol).compile({hl.OutputFileType.assembly: str(text), hl.OutputFileType.stmt: str(statement)})
+            with _without_float16_warning():
+                outputs = {hl.OutputFileType.assembly: str(text), hl.OutputFileType.stmt: str(statement)}
+                self.lower(symbol).compile(outputs)
             assembly = _with_tasks_numbered(into_l2_cache(text.read_text()))
             is_wasm = self.target.platform.system == "wasm"
             text.write_text(for_wasm_engines(assembly, self.is_strict) if is_wasm else assembly)
             assemble(text, self.target)
             return ObjectCode(text.with_suffix(".o").read_bytes(), _scratch_bytes(statement.read_text()))
+
+
+@contextmanager
+def _without_float16_warning() -> Iterator[None]:
+    """Halide prints one for each kernel that converts float16 in software, as a CPU without the instructions must."""
+    with redirect_stdout(io.StringIO()) as printed:
+        yield
+    print(re.sub(r".*float16 type operation is emulated.*\n", "", printed.getvalue()), end="")
 
 
 def _with_tasks_numbered(assembly: str) -> str:

@@ -1,5 +1,6 @@
 """The targets that netkiln builds for, by name."""
 
+from collections.abc import Set
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -51,15 +52,15 @@ class _Feature(NamedTuple):
     #: The feature that a target must already have, and what this one adds to Halide's target string.
     base: str
     halide: str
-    #: Whether kernels with 8-bit weights gain from it. No others do, so far as built-in layers go.
-    is_for_bytes: bool
+    #: Kernels with weights of these types gain from it.
+    dtypes: tuple[str, ...]
 
 
 #: What may follow a target's name after a plus sign.
 FEATURES = {
-    "dotprod": _Feature("neon", "arm_dot_prod", True),
-    "fp16": _Feature("neon", "arm_fp16", False),
-    "vnni": _Feature("avx512", "avx512_zen4", True),
+    "dotprod": _Feature("neon", "arm_dot_prod", ("int8", "uint8")),
+    "fp16": _Feature("neon", "arm_fp16", ("float16",)),
+    "vnni": _Feature("avx512", "avx512_zen4", ("int8", "uint8")),
 }
 
 
@@ -116,13 +117,13 @@ def _with_feature(target: Target, name: str) -> Target:
     return replace(target, name=f"{target.name}+{name}", halide=f"{target.halide}-{FEATURES[name].halide}", cpu=cpu)
 
 
-def levels_for(target: Target, has_byte_weights: bool) -> list[Target]:
+def levels_for(target: Target, weight_types: Set[str]) -> list[Target]:
     """The levels that a library holds, best first. One with an optional feature is there only if it would gain."""
     levels: list[Target] = []
     for level in target.levels or [target]:
         better = level
-        for name in optional_features(level) if has_byte_weights and not target.gpu else ():
-            if FEATURES[name].is_for_bytes and (target.present is None or name in target.present):
+        for name in optional_features(level) if not target.gpu else ():
+            if weight_types & set(FEATURES[name].dtypes) and (target.present is None or name in target.present):
                 better = _with_feature(better, name)
         levels += dict.fromkeys([better, level] if target.present is None else [better])
     return levels
@@ -142,7 +143,11 @@ def host() -> Target:
     if target.levels:
         avx512, avx2, sse41 = target.levels
         target = avx512 if has(hl.TargetFeature.AVX512_Skylake) else avx2 if has(hl.TargetFeature.AVX2) else sse41
-    optional = {"vnni": hl.TargetFeature.AVX512_Zen4, "dotprod": hl.TargetFeature.ARMDotProd}
+    optional = {
+        "vnni": hl.TargetFeature.AVX512_Zen4,
+        "dotprod": hl.TargetFeature.ARMDotProd,
+        "fp16": hl.TargetFeature.ARMFp16,
+    }
     sizes = _cache_sizes()
     cpu = replace(target.cpu, l1_bytes=sizes.get(1, target.cpu.l1_bytes), l2_bytes=sizes.get(2, target.cpu.l2_bytes))
     return replace(target, cpu=cpu, present=tuple(name for name, flag in optional.items() if has(flag)))

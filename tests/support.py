@@ -22,8 +22,8 @@ def normal(*shape, seed=0):
 
 def run(net, inputs, threads=2, **options):
     """Compiles `net` and runs it once: for the host, unless NETKILN_TEST_TARGET and NETKILN_TEST_ON say otherwise."""
+    on = None if "target" in options else os.environ.get("NETKILN_TEST_ON") or None
     options = {"target": os.environ.get("NETKILN_TEST_TARGET") or "host", **options}
-    on = os.environ.get("NETKILN_TEST_ON") or None
     with tempfile.TemporaryDirectory() as folder:
         return nk.load(nk.compile(net, out=folder, **options), threads=threads, on=on).run(inputs)
 

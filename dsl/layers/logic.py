@@ -3,6 +3,7 @@
 import halide as hl
 
 from netkiln.dsl.layers.elementwise import elementwise, strict_elementwise
+from netkiln.errors import ShapeError
 
 
 @strict_elementwise
@@ -77,17 +78,23 @@ def logical_xor(a: hl.Expr, b: hl.Expr) -> hl.Expr:
     return a != b if a.type().is_bool() else a ^ b
 
 
+def _last_bit(x: hl.Expr) -> int:
+    if x.type().is_float():
+        raise ShapeError("only integers can be shifted")
+    return int(x.type().bits()) - 1
+
+
 @elementwise
 def shift_left(x: hl.Expr, bits: hl.Expr) -> hl.Expr:
     """x << bits, which is 0 once every bit is shifted out."""
-    last = x.type().bits() - 1
+    last = _last_bit(x)
     return hl.select(bits > last, 0, x << hl.clamp(bits, 0, last))
 
 
 @elementwise
 def shift_right(x: hl.Expr, bits: hl.Expr) -> hl.Expr:
     """x >> bits, keeping the sign."""
-    last = x.type().bits() - 1
+    last = _last_bit(x)
     shifted = x >> hl.clamp(bits, 0, last)
     return hl.select(bits > last, shifted >> 1, shifted)
 

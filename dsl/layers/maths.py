@@ -96,7 +96,7 @@ def cos(x: hl.Expr) -> hl.Expr:
 @real_elementwise
 def asin(x: hl.Expr) -> hl.Expr:
     """The inverse sine."""
-    return transcendental.atan2(x, hl.sqrt((1 - x) * (1 + x)))
+    return transcendental.atan(x, hl.sqrt((1 - x) * (1 + x)))
 
 
 @real_elementwise
@@ -108,7 +108,7 @@ def acos(x: hl.Expr) -> hl.Expr:
 @real_elementwise
 def atan(x: hl.Expr) -> hl.Expr:
     """The inverse tangent."""
-    return transcendental.atan2(x, hl.cast(x.type(), 1))
+    return transcendental.atan(x)
 
 
 def _from_c_library(name: str, meaning: str) -> ElementwiseFunction:

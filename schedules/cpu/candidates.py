@@ -157,9 +157,9 @@ def _transposing_tiling(spec: StageSpec, cpu: Cpu) -> Tiling | None:
     """For a stage whose input is contiguous along another axis than its output is."""
     source = next((operand for operand in spec.operands if not operand.is_constant), None)
     order = spec.output.layout.order
-    if source is None or source.type.rank != len(spec.shape) or not source.layout.order or not order:
+    if source is None or source.type.rank != len(spec.shape) or len(source.layout.order) < 2 or not order:
         return None
-    if isinstance(spec.anchor, View):
+    if isinstance(spec.anchor, View) or spec.output.type.dtype.itemsize > FLOAT:  # ARMv7 cannot interleave those
         return None
     axis = source.layout.order[0]
     if axis not in order[1:] or min(spec.shape[axis], spec.shape[order[0]]) < _TURNED_LANES:

@@ -1,7 +1,10 @@
 """How wide a thread's loads and stores may be."""
 
+import re
 from collections.abc import Iterable
 
+from netkiln.schedules.pipeline import define_chain
+from netkiln.schedules.records import Tiling
 from netkiln.schedules.spec import Operand, StageSpec
 
 
@@ -32,3 +35,13 @@ def is_vectorisable(spec: StageSpec) -> bool:
     """The shading languages agree on vectors of floats, but hardly on those of narrow integers and booleans."""
     is_plain = all(node.layer.is_builtin and not node.layer.strict_float for node in spec.nodes)
     return is_plain and type_names(spec) <= {"float16", "float32"}
+
+
+def types_used(spec: StageSpec) -> set[str]:
+    """The types that the stage stores, and those that it computes with on the way."""
+    (stage,), _ = define_chain([spec], [Tiling()])
+    expressions = [value for func in (stage.result, *stage.steps) for value in func.values()]
+    for func in stage.steps:
+        for index in range(func.num_update_definitions()):
+            expressions += [*func.update_values(index), *func.update_args(index)]
+    return type_names(spec) | set(re.findall(r"(?:u?int|float)\d+", " ".join(map(repr, expressions))))

@@ -8,7 +8,7 @@ from functools import lru_cache
 from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.elementwise import Elementwise
 from netkiln.schedules.families import is_pointwise
-from netkiln.schedules.gpu.access import aligned_lanes, is_dense, is_dense_along, is_vectorisable
+from netkiln.schedules.gpu.access import aligned_lanes, is_dense, is_dense_along, is_vectorisable, types_used
 from netkiln.schedules.gpu.folds import fold_axes, is_fold
 from netkiln.schedules.gpu.generic import thread_axes
 from netkiln.schedules.gpu.matrices import as_matrices
@@ -16,8 +16,6 @@ from netkiln.schedules.gpu.product import Division, divide
 from netkiln.schedules.gpu.records import GpuTiling
 from netkiln.schedules.gpu.winograd import plane_products, tile_sizes
 from netkiln.schedules.legality import Fault
-from netkiln.schedules.pipeline import define_chain
-from netkiln.schedules.records import Tiling
 from netkiln.schedules.spec import StageSpec
 from netkiln.targets.gpu.description import Gpu
 
@@ -28,15 +26,7 @@ MOST_VECTORS, MOST_UNROLL, MOST_SLICES = 32, 16, 256
 @lru_cache(4096)
 def needs_cpu(spec: StageSpec, gpu: Gpu) -> bool:
     """Whether the stage stores, or computes with, a type that the device's language lacks."""
-    if not gpu.lacks:
-        return False
-    (stage,), _ = define_chain([spec], [Tiling()])
-    expressions = [value for func in (stage.result, *stage.steps) for value in func.values()]
-    for func in stage.steps:
-        for index in range(func.num_update_definitions()):
-            expressions += [*func.update_values(index), *func.update_args(index)]
-    text = " ".join([*map(repr, expressions), *(operand.type.dtype.name for operand in spec.operands)])
-    return any(name in text for name in gpu.lacks)
+    return bool(gpu.lacks and types_used(spec) & set(gpu.lacks))
 
 
 def can_fuse(producer: StageSpec, consumer: StageSpec) -> bool:

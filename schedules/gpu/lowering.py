@@ -16,7 +16,7 @@ from netkiln.dsl.types import HALIDE_TYPES
 from netkiln.errors import BuildError
 from netkiln.rounding import round_up
 from netkiln.schedules import packing
-from netkiln.schedules.gpu.access import type_names
+from netkiln.schedules.gpu.access import types_used
 from netkiln.schedules.gpu.expressions import depthwise
 from netkiln.schedules.gpu.folds import is_fold, schedule_folds
 from netkiln.schedules.gpu.generic import schedule_threads
@@ -62,7 +62,7 @@ def lower(specs: Sequence[StageSpec], tiling: GpuTiling, target: Target, symbol:
         result = stage.result
     features = [*target.gpu.features, "no_runtime", "no_asserts", "no_bounds_query"]
     if target.gpu.api == "opencl":
-        dtypes = {name for each in specs for name in type_names(each)}
+        dtypes = {name for each in specs for name in types_used(each)}
         features += [name for dtype, name in (("float16", "cl_half"), ("float64", "cl_doubles")) if dtype in dtypes]
     if any(node.layer.strict_float for each in specs for node in each.nodes):
         features.append("strict_float")

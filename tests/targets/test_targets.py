@@ -77,13 +77,14 @@ def test_features_are_assumed_when_named(tmp_path, need_emulator):
 
 
 def test_a_level_with_a_feature_is_added_only_for_weights_that_gain():
-    def names(target, has_byte_weights):
-        return [level.name for level in levels_for(find_target(target), has_byte_weights)]
+    def names(target, *weight_types):
+        return [level.name for level in levels_for(find_target(target), set(weight_types))]
 
-    assert names("arm64-linux", False) == ["arm64-linux"]
-    assert names("arm64-linux", True) == ["arm64-linux+dotprod", "arm64-linux"]
-    assert names("arm64-linux+dotprod", True) == ["arm64-linux+dotprod"]
-    assert names("x86-64", True) == ["x86-64-avx512+vnni", "x86-64-avx512", "x86-64-avx2", "x86-64-sse41"]
+    assert names("arm64-linux", "float32") == ["arm64-linux"]
+    assert names("arm64-linux", "float16") == ["arm64-linux+fp16", "arm64-linux"]
+    assert names("arm64-linux", "int8") == ["arm64-linux+dotprod", "arm64-linux"]
+    assert names("arm64-linux+dotprod", "int8") == ["arm64-linux+dotprod"]
+    assert names("x86-64", "int8") == ["x86-64-avx512+vnni", "x86-64-avx512", "x86-64-avx2", "x86-64-sse41"]
 
 
 def test_levels_share_their_weights(built):

@@ -148,3 +148,13 @@ def test_float16_is_only_a_storage_format():
 def test_refusals(call, message):
     with pytest.raises(nk.ShapeError, match=message):
         call(nk.Network("test").input("x", (1, 6, 4, 5)))
+
+
+def test_floats_cannot_be_shifted():
+    with pytest.raises(nk.ShapeError, match="only integers"):
+        network(lambda x: nk.shift_left(x, x), normal(3))
+
+
+def test_armv7_turns_64_bit_elements(tmp_path):
+    net, _ = network(nk.transpose, np.zeros((20, 24), "int64"))
+    assert (nk.compile(net, "armv7-linux", tmp_path) / "libtest.so").exists()

@@ -18,14 +18,14 @@ def layers(x):
 
 
 @pytest.mark.parametrize("target", ["metal-emulated", "arm64-linux"])
-def test_the_error_is_that_of_rounding_to_half_precision(target):
+def test_the_error_is_that_of_rounding_to_half_precision(target, capfd):
     if target == "arm64-linux":
         need_program("qemu-aarch64")
     x = np.maximum(reference.conv(IMAGE, STEM, pads=1), 0)
     y = reference.conv(np.concatenate([reference.conv(x, WIDE, pads=1) + x, x], 1), TAPS, groups=32)
     expected = y.mean((2, 3)) @ HEAD.T
     actual = run(*network(layers, IMAGE), target=target, precision="float16")["y0"]
-    assert actual.dtype == np.float32
+    assert actual.dtype == np.float32 and capfd.readouterr() == ("", "")
     assert 1e-5 < abs(actual - expected).max() / abs(expected).max() < 2 * np.finfo("float16").eps
 
 

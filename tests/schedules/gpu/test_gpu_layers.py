@@ -83,3 +83,8 @@ def test_small_maps_with_their_channels_first(gpu):
         return pooled, strided, (reference.conv(line, taps, pads=1, groups=32) + line).sum(1)
 
     check(layers, expected, normal(2, 24, 8, 12), normal(12, 2, 3, 12), normal(1, 32, 5), target=gpu)
+
+
+def test_formulas_with_constants_or_doubles_inside(gpu):
+    x = normal(5, 8) * 9
+    check(lambda x: [nk.atan(x), nk.fmod(x, 1.5)], lambda x: [np.arctan(x), np.fmod(x, 1.5)], x, target=gpu)
