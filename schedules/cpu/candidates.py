@@ -159,6 +159,8 @@ def _transposing_tiling(spec: StageSpec, cpu: Cpu) -> Tiling | None:
     order = spec.output.layout.order
     if source is None or source.type.rank != len(spec.shape) or len(source.layout.order) < 2 or not order:
         return None
+    if isinstance(spec.anchor, Pad) and spec.shape[order[0]] < SHORT_FOLD:  # along rows, only their ends are gathered
+        return None
     if isinstance(spec.anchor, View) or spec.output.type.dtype.itemsize > FLOAT:  # ARMv7 cannot interleave those
         return None
     axis = source.layout.order[0]
