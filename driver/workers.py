@@ -70,7 +70,7 @@ def _compile_all(jobs: Mapping[Kernel, tuple[str, str]]) -> Iterator[tuple[Kerne
                 raise ScheduleError(f"group {name!r}: the autoscheduler took over {AUTOSCHEDULER_SECONDS} s")
             yield from ((futures[future], future.result()) for future in done)
     except loky.BrokenProcessPool as error:
-        raise BuildError("Halide crashed, or ran out of memory, while compiling kernels") from error
+        raise BuildError("Halide crashed, or ran out of memory or of temporary disk space, while compiling") from error
     finally:
         if pending:
             _workers().shutdown(kill_workers=True)
