@@ -38,8 +38,8 @@ def run_plan(
 
 
 def group_results(plan: Plan, inputs: Mapping[str, Array], threads: int = 0, on: str | None = None) -> Tensors:
-    """Each group's result by its name, in running order. The kernels are the plan's own; only addresses change."""
-    results = {group.name: group.stages[-1].result for group in plan.groups}
+    """Each group's result by that tensor's name, in order. The kernels are the plan's own; only addresses change."""
+    results = {group.result.name: group.result for group in plan.groups}
     places = plan.placement.places
     inner = {name: tensor for name, tensor in results.items() if places[tensor].storage.port is None}
     outputs, values, _ = run_plan(replace(plan, kept=inner), inputs, threads, on)

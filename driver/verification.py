@@ -164,8 +164,8 @@ def _first_fault(net: Network, fused: Plan, reference: _Reference, limit: float,
     # The unfused layers have just proved right, and unlike the engine they have a value for every group.
     gaps = distances(group_results(fused, reference.job.inputs, on=on), layers, tables)
     for group in fused.groups:
-        if gaps.get(group.name, 0) > limit:
-            return Fault(group.name, group.kinds, gaps[group.name], only_when_fused=True)
+        if (gap := gaps.get(group.result.name, 0)) > limit:
+            return Fault(group.name, group.kinds, gap, only_when_fused=True)
     return None
 
 

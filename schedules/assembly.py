@@ -87,7 +87,7 @@ def _entry(name: str, levels: list["_Addresses"]) -> Entry:
 
 
 def _summary(group: Group, plan: Plan) -> StepSummary:
-    moved = sum(read.operand.type.nbytes for read in _reads(group, plan)) + group.stages[-1].result.nbytes
+    moved = sum(read.operand.type.nbytes for read in _reads(group, plan)) + group.result.nbytes
     return StepSummary(group.name, group.kinds, group.operations, moved)
 
 
@@ -162,7 +162,7 @@ class _Addresses:
         for read in _reads(group, self.plan):
             address = (WEIGHTS, self._weights.offset(read)) if read.tensor.is_constant else self._address(read.tensor)
             arguments.append(Argument(*address, read.operand.type.dtype.name, ((read.operand.layout.span, 1),)))
-        result = group.stages[-1].result
+        result = group.result
         axes = tuple(zip(result.shape, self._places[result].layout.strides, strict=True))
         return (*arguments, Argument(*self._address(result), result.dtype.name, axes))
 

@@ -28,6 +28,10 @@ class Group:
         return self.stages[-1].name
 
     @property
+    def result(self) -> Tensor:
+        return self.stages[-1].result
+
+    @property
     def specs(self) -> tuple[StageSpec, ...]:
         return tuple(stage.spec for stage in self.stages)
 
@@ -43,7 +47,7 @@ class Group:
     def arguments(self) -> list[Tensor]:
         """The tensors that the kernel reads from memory, then the one that it writes."""
         read = [tensor for index, stage in enumerate(self.stages) for tensor in stage.operands[index > 0 :]]
-        return [*read, self.stages[-1].result]
+        return [*read, self.result]
 
     def kernel(self, target: Target) -> Kernel:
         return Kernel(self.specs, self.schedule, target)

@@ -67,7 +67,7 @@ def _print_network(found: "Inspection") -> None:
                 step,
                 group.name,
                 " > ".join("+".join(stage.spec.kinds) for stage in group.stages),
-                units.shape(group.stages[-1].result.shape),
+                units.shape(group.result.shape),
                 units.count(group.operations),
                 _schedule_text(group.schedule) + (", on the CPU" if plan.target.gpu and not group.schedule.gpu else ""),
             ]

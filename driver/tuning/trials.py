@@ -90,12 +90,12 @@ class Trials:
         """The default whose rival first gives another result. The outputs could hide that behind a softmax."""
         how = self._job.inputs, self._job.threads, self._job.on
         self._default_results = self._default_results or group_results(self.plan, *how)
-        tables = {group.name for group in self.plan.groups if selects_boxes(group.stages[-1].result)}
+        tables = {group.result.name for group in self.plan.groups if selects_boxes(group.result)}
         gaps = distances(group_results(self.changed(changes), *how), self._default_results, tables)
         suspect = None
         for group, default in zip(self.plan.groups, self.defaults, strict=True):
             suspect = default if default in changes else suspect
-            if gaps.get(group.name, 0) > _TOLERANCE:
+            if gaps.get(group.result.name, 0) > _TOLERANCE:
                 return suspect
         return None
 

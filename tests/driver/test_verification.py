@@ -2,6 +2,7 @@ from functools import wraps
 from importlib import import_module
 
 import numpy as np
+import onnx
 import pytest
 from flatbuffers import flexbuffers
 from model_files import TfliteFile
@@ -89,3 +90,20 @@ def test_tflites_four_detection_outputs_are_compared_as_one_table(tmp_path):
     file.apply("TFLite_Detection_PostProcess", operands, flexbuffers.Dumps(options), dtypes=["float32"] * 4)
     result = nk.verify(file.write(tmp_path / "detector.tflite"), inputs=file.inputs)
     assert result and len(result.distances) == 1
+
+
+def test_a_restated_convolution_is_not_blamed_for_a_later_fault(tmp_path, monkeypatch):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        g (float[1, 32, 60] x) => (float[1, 32, 56] y) {
+            signal = Conv<dilations = [2]>(x, w)  mean = ReduceMean<axes = [1]>(signal)  y = Add(mean, signal)
+        }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(normal(32, 32, 3) / 10, "w"))
+    onnx.save(model, path := tmp_path / "signal.onnx")
+    simplify = plan.simplify
+
+    def faulty_rewrite(net, *options):
+        net.replace(net["y"], net["mean"] - net["signal"])
+        simplify(net, *options)
+
+    monkeypatch.setattr(plan, "simplify", faulty_rewrite)
+    assert nk.verify(path).fault.name == "y"
