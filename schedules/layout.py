@@ -14,6 +14,8 @@ from netkiln.dsl.types import Shape, TensorType
 from netkiln.rounding import round_up
 
 ALIGNMENT = 64
+#: One way of an L1 cache. Within this span, no two lines share a set.
+WAY_BYTES = 4096
 #: Rows this many bytes apart, or a multiple, compete for the same few cache sets.
 _CRITICAL_STRIDE = 2048
 

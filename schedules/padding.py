@@ -10,7 +10,7 @@ import halide as hl
 from netkiln.dsl.layer import Coordinates, Definition, Index, Layer, Source
 from netkiln.dsl.layers.conv import Conv
 from netkiln.dsl.layers.pool import AveragePool, MaxPool, Pool
-from netkiln.dsl.layers.window import Window
+from netkiln.dsl.layers.window import Window, unpadded
 from netkiln.dsl.types import TensorType, literal, lowest
 
 
@@ -56,7 +56,7 @@ class Branchless(Layer):
 
     def define(self, at: Coordinates, image: Source, *others: Source) -> hl.Expr | Definition:
         window = self.layer.window
-        bare = replace(self.layer, window=tuple(replace(span, before=0, after=0) for span in window))
+        bare = replace(self.layer, window=unpadded(window))
         if isinstance(bare, AveragePool):
             pairs = zip(bare.counted, window, strict=True)
             bare = replace(bare, counted=tuple(range(c.start + s.before, c.stop + s.before) for c, s in pairs))

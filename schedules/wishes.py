@@ -15,13 +15,11 @@ from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import FLOAT32
 from netkiln.schedules.families import channel_axis, is_deep_window, suits_rows, vector_reads
 from netkiln.schedules.integers import arithmetic_of, dot_terms
-from netkiln.schedules.layout import Layout, innermost, is_crowded, ordered, vector_width, viewed
+from netkiln.schedules.layout import WAY_BYTES, Layout, innermost, is_crowded, ordered, vector_width, viewed
 from netkiln.schedules.padding import Branchless
 from netkiln.targets.description import Target
 
 _MANY_PLANES, _MANY_ROWS = 8, 32
-#: Within this span, no two cache lines share a set.
-_PAGE_BYTES = 4096
 
 
 class Layouts:
@@ -51,7 +49,7 @@ class Layouts:
     def would_scatter(self, output: Tensor) -> bool:
         """Whether each of its vectors would be written to many planes, which can all share one cache set."""
         is_image = self.vector_axes.get(output) == 1 and math.prod(output.shape[2:]) > 1
-        return self.lanes > 1 and is_image and output.shape[1] >= _MANY_PLANES and output.nbytes > _PAGE_BYTES
+        return self.lanes > 1 and is_image and output.shape[1] >= _MANY_PLANES and output.nbytes > WAY_BYTES
 
     def copy(self, tensor: Tensor, order: tuple[int, ...] | None = None) -> Tensor:
         copy = identity(tensor)

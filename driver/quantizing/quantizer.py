@@ -16,7 +16,7 @@ from netkiln.dsl.layers.views import View
 from netkiln.dsl.network import Network
 from netkiln.dsl.quantization import is_quantized
 from netkiln.dsl.rewrites import simplify
-from netkiln.dsl.rewrites.matching import label
+from netkiln.dsl.rewrites.matching import behind, label
 from netkiln.dsl.tensor import Tensor
 from netkiln.errors import NetkilnError
 from netkiln.photos import read_photo
@@ -115,9 +115,7 @@ class _Quantizer:
     def layer_named(self, name: str) -> Tensor:
         """A name may also be that of the activation after the layer."""
         labelled = {_label(layer): layer for layer in self.layers}
-        tensor = labelled.get(name) or self.net.heir(self.net[name])
-        while isinstance(tensor.layer, Elementwise | View):
-            tensor = next(source for source in tensor.inputs if not source.is_constant)
+        tensor = behind(labelled.get(name) or self.net.heir(self.net[name]), Elementwise | View)
         if tensor not in self.layers:
             raise NetkilnError(
                 f"{name!r} is not a convolution or a fully connected layer, so it has no weights to keep"

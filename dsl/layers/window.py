@@ -1,7 +1,7 @@
 """The sliding window that convolution and pooling share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import halide as hl
 import numpy as np
@@ -37,6 +37,11 @@ class Span:
 
 
 Window = tuple[Span, ...]
+
+
+def unpadded(spans: Window) -> Window:
+    """The same window, for an input that holds its padding already."""
+    return tuple(replace(span, before=0, after=0) for span in spans)
 
 
 def window(shape: Shape, kernel: PerAxis, stride: PerAxis, dilation: PerAxis, padding: Padding) -> Window:

@@ -12,7 +12,7 @@ from netkiln.dsl.layers.matmul import Matmul
 from netkiln.dsl.layers.pad import pad
 from netkiln.dsl.layers.quantize import Levels, add_bias
 from netkiln.dsl.layers.views import Reshape, Transpose, reshape
-from netkiln.dsl.layers.window import Span
+from netkiln.dsl.layers.window import Span, unpadded
 from netkiln.dsl.quantization.scaled import Scaled, as_scaled, constant_integers, dequantized, exact_type
 from netkiln.dsl.rewrites.matching import along_axis
 from netkiln.dsl.tensor import Tensor
@@ -95,7 +95,7 @@ def convolved(layer: Conv, x: Scaled, found: Parameters, arithmetic: Arithmetic)
     widths = [(0, missing), *[(0, 0)] * len(layer.window)]
     if x.levels.zero or missing:  # taps on the padding can be skipped only where it is stored as 0
         widths[1:] = [(span.before, span.after) for span in layer.window]
-        layer = replace(layer, window=tuple(replace(span, before=0, after=0) for span in layer.window))
+        layer = replace(layer, window=unpadded(layer.window))
     return _summed(replace(layer, has_small_sums=_has_small_sums(x.levels, found.weights)), x, widths, found)
 
 

@@ -14,6 +14,7 @@ from netkiln.dsl.layers.matmul import Matmul
 from netkiln.dsl.layers.pad import pad
 from netkiln.dsl.layers.quantize import Levels
 from netkiln.dsl.layers.views import reshape
+from netkiln.dsl.layers.window import unpadded
 from netkiln.dsl.quantization.products import Arithmetic, Parameters, convolved, multiplied
 from netkiln.dsl.quantization.scaled import Scaled
 from netkiln.dsl.tensor import Tensor
@@ -41,7 +42,7 @@ def narrow_product(tensor: Tensor, arithmetic: Arithmetic) -> Tensor | None:
     if isinstance(layer, Conv):
         if offset and any(map(any, widths := [(span.before, span.after) for span in layer.window])):
             x = pad(x, widths, value=offset)
-            layer = replace(layer, window=tuple(replace(span, before=0, after=0) for span in layer.window))
+            layer = replace(layer, window=unpadded(layer.window))
         sums = convolved(layer, Scaled(x, Levels.of(x.dtype), one), found, arithmetic)
     else:
         sums = multiplied(Scaled(x, Levels.of(x.dtype), one), found, arithmetic)

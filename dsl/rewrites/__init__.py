@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Container, Iterable, Sequence
 
+from netkiln.dsl.layers.elementwise import Elementwise
 from netkiln.dsl.network import Network
 from netkiln.dsl.rewrites import convolutions, long_sums, patterns, scales, shapes
-from netkiln.dsl.rewrites.matching import behind_elementwise
+from netkiln.dsl.rewrites.matching import behind
 from netkiln.dsl.tensor import Tensor
 
 Rule = Callable[[Tensor], Tensor | None]
@@ -26,7 +27,7 @@ def simplify(net: Network, scheduled: Iterable[str] = (), more: Sequence[Rule] =
     """
     for rules in PHASES:
         apply_rules(net, rules)
-    apply_rules(net, (*RESTATEMENTS, *more), {behind_elementwise(net.heir(net[name])) for name in scheduled})
+    apply_rules(net, (*RESTATEMENTS, *more), {behind(net.heir(net[name]), Elementwise) for name in scheduled})
 
 
 def apply_rules(net: Network, rules: Sequence[Rule], spared: Container[Tensor] = ()) -> None:

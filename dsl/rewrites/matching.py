@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable
+from types import UnionType
 
 import numpy as np
 
-from netkiln.dsl.layers.elementwise import Elementwise
+from netkiln.dsl.layer import Layer
 from netkiln.dsl.layers.views import View
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import Array
@@ -31,9 +32,9 @@ def behind_views(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def behind_elementwise(tensor: Tensor) -> Tensor:
-    """The layer that the elementwise layers up to `tensor` would fuse into."""
-    while isinstance(tensor.layer, Elementwise) and not tensor.is_constant:
+def behind(tensor: Tensor, kinds: type[Layer] | UnionType) -> Tensor:
+    """The nearest tensor up to this one whose layer is of none of `kinds`, going by inputs that are not constants."""
+    while isinstance(tensor.layer, kinds) and not tensor.is_constant:
         tensor = next(source for source in tensor.inputs if not source.is_constant)
     return tensor
 

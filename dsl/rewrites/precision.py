@@ -65,8 +65,10 @@ def widen_float16(tensor: Tensor) -> Tensor | None:
 
 
 def _widened(x: Tensor) -> Tensor:
-    if x.dtype != FLOAT16 or to_half.made(x):
-        return x.inputs[0] if x.dtype == FLOAT16 else x
+    if to_half.made(x):
+        return x.inputs[0]
+    if x.dtype != FLOAT16:
+        return x
     if others := [reader for reader in x.readers if isinstance(reader.layer, Cast) and reader.dtype == FLOAT32]:
         return others[0]
     wide = cast(x, FLOAT32)

@@ -13,7 +13,7 @@ from netkiln.dsl.layers.elementwise import Elementwise
 from netkiln.dsl.layers.matmul import Matmul
 from netkiln.dsl.layers.pool import Pool
 from netkiln.dsl.layers.views import Broadcast, Reshape, Slice, Transpose, reshape, transpose
-from netkiln.dsl.rewrites.matching import behind_elementwise, is_private
+from netkiln.dsl.rewrites.matching import behind, is_private
 from netkiln.dsl.tensor import Tensor
 from netkiln.dsl.types import FLOAT32
 
@@ -112,7 +112,7 @@ def dense_by_pixels(tensor: Tensor) -> Tensor | None:
     x, weights, bias = tensor.inputs
     if math.prod(x.shape[2:]) == 1 or not weights.is_constant or not is_private(weights):
         return None
-    if not isinstance(behind_elementwise(x).layer, Conv | Pool | Concat):
+    if not isinstance(behind(x, Elementwise).layer, Conv | Pool | Concat):
         return None
     order = (0, *range(2, x.rank), 1)
     by_pixels = reshape(transpose(reshape(weights, (-1, *x.shape[1:])), order), weights.shape)

@@ -11,13 +11,14 @@ from netkiln.dsl.layers.quantize import Quantize
 from netkiln.rounding import ceil_div, round_up
 from netkiln.schedules.cpu.tiled import pixel_axes
 from netkiln.schedules.integers import winograd_terms
+from netkiln.schedules.layout import WAY_BYTES
 from netkiln.schedules.records import Tiling
 from netkiln.schedules.spec import StageSpec
 from netkiln.targets.description import Cpu
 from netkiln.targets.gpu.description import Gpu
 
 FLOAT = 4
-_LINE_BYTES, _WAY_BYTES = 64, 4096
+_LINE_BYTES = 64
 #: The share of a cache that one stream of data can count on.
 USABLE = 0.7
 #: Cycles to enter a tile's reduction and leave it, beyond the work done there.
@@ -70,7 +71,7 @@ class Product:
     #: Products that one instruction adds into each sum. `depth` and `run` count such instructions.
     terms: int = 1
     #: How many of the L1 cache's sets the inputs of neighbouring columns fall in.
-    sets: int = _WAY_BYTES // _LINE_BYTES
+    sets: int = WAY_BYTES // _LINE_BYTES
 
     def passes(self, tiling: Tiling) -> int:
         return ceil_div(self.columns, tiling.columns) * ceil_div(self.rows, tiling.rows)
@@ -80,7 +81,7 @@ class Product:
 
     def cached_columns(self, cpu: Cpu) -> int:
         """The inputs of any more columns push each other out of the L1 cache at every step."""
-        return self.sets * cpu.l1_bytes // _WAY_BYTES
+        return self.sets * cpu.l1_bytes // WAY_BYTES
 
     def cycles(self, tiling: Tiling, machine: Machine, weights_reread: float, shares_pixels: bool = True) -> float:
         """`weights_reread` is how many bytes of weights come between two reads of the same one."""
@@ -114,7 +115,7 @@ def product_of(spec: StageSpec) -> Product:
     if not isinstance(spec.anchor, Dense | Matmul) or not (rows := spec.operands[0]).layout.order[1:]:
         return block
     step = rows.layout.strides[rows.layout.order[1]] * rows.type.dtype.itemsize
-    return replace(block, sets=min(_WAY_BYTES // math.gcd(step, _WAY_BYTES), block.sets))
+    return replace(block, sets=min(WAY_BYTES // math.gcd(step, WAY_BYTES), block.sets))
 
 
 @dataclass(frozen=True)

@@ -53,11 +53,7 @@ def dynamic_quantize_linear(x: Tensor) -> list[Tensor]:
 def _centred(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
     if zero is None:
         return nk.cast(x, "int32")
-    along = (
-        nk.reshape(zero, (-1, *[1] * (x.rank - 1 - x.type.axis(axis))))
-        if zero.rank == 1 and zero.type.size > 1
-        else zero
-    )
+    along = nk.reshape(zero, (-1, *[1] * (x.rank - 1 - x.type.axis(axis)))) if zero.rank == 1 else zero
     return nk.cast(x, "int32") - nk.cast(along, "int32")
 
 
