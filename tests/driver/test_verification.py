@@ -95,7 +95,8 @@ def test_tflites_four_detection_outputs_are_compared_as_one_table(tmp_path):
 def test_a_restated_convolution_is_not_blamed_for_a_later_fault(tmp_path, monkeypatch):
     model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
         g (float[1, 32, 60] x) => (float[1, 32, 56] y) {
-            signal = Conv<dilations = [2]>(x, w)  mean = ReduceMean<axes = [1]>(signal)  y = Add(mean, signal)
+            sums = Conv<dilations = [2]>(x, w)  signal = Relu(sums)
+            mean = ReduceMean<axes = [1]>(signal)  y = Add(mean, signal)
         }""")
     model.graph.initializer.append(onnx.numpy_helper.from_array(normal(32, 32, 3) / 10, "w"))
     onnx.save(model, path := tmp_path / "signal.onnx")
